@@ -1,0 +1,96 @@
+"""Reads the config file and the env file. Their libraries load only when there is such a file."""
+
+import io
+import os
+import re
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from supervisor.settings import OPTIONS, StartupError, option_suggestion
+
+TABLE = "asgi-supervisor"
+_LARGEST = 1024 * 1024
+
+
+def read_text(path: Path, kind: str) -> str:
+    try:
+        status = path.stat()
+        # A pipe would block the master, and have nothing left to give at the next reload.
+        if not stat.S_ISREG(status.st_mode) and str(path) != os.devnull:
+            raise StartupError(f"the {kind} {path} is not a regular file")
+        if status.st_size > _LARGEST:
+            raise StartupError(f"the {kind} {path} is over 1 MiB: is it the right file?")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise StartupError(f"cannot read the {kind} {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise StartupError(f"the {kind} {path} is not UTF-8: save it as UTF-8") from None
+
+
+def default_config() -> str | None:
+    """The file in the working folder that the command reads when none is named."""
+    if os.path.lexists(f"{TABLE}.toml"):
+        return f"{TABLE}.toml"
+    # Searched, not parsed, so that a project with no such table neither pays for it nor fails on it.
+    with suppress(OSError):
+        if re.search(rb"""(?m)^[ \t\[]*tool[]\s."']+asgi.supervisor""", Path("pyproject.toml").read_bytes()):
+            return "pyproject.toml"
+    return None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Its values, unchecked, by option name."""
+    import tomllib
+
+    text = read_text(path, "config file")
+    try:
+        table = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = (
+            "it has a no-break space" if "\xa0" in text else 'expected key = value, with quotes as in "30s"'
+        )
+        raise StartupError(f"{path} is not valid TOML: {error}; {hint}") from None
+    if "tool" in table or path.name == "pyproject.toml":
+        tools = table.get("tool")
+        if not isinstance(tools, dict) or not isinstance(tools.get(TABLE), dict):
+            raise StartupError(f"{path} has no [tool.{TABLE}] table")
+        if strays := [key for key in table if key.replace("-", "_") in OPTIONS]:
+            raise StartupError(f"move {strays[0]!r} in {path} into the [tool.{TABLE}] table")
+        table = tools[TABLE]
+    found = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if isinstance(value, dict):
+            raise StartupError(f"{path} has a table {key!r}: write each setting at the top, as key = value")
+        if name == "config":
+            raise StartupError(f"{path} has the key 'config': one config file cannot name another")
+        if name not in OPTIONS:
+            hint = option_suggestion(key, lambda each: each.replace("_", "-"))
+            raise StartupError(f"{path} has an unknown key {key!r}{hint}")
+        if name in found:
+            raise StartupError(f"{path} has {key!r} twice, with dashes and with underscores: keep one")
+        found[name] = value
+    return found
+
+
+def read_env_file(path: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that it adds to `environment`."""
+    from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
+
+    found: dict[str, str] = {}
+    for key, value, (source, line), is_broken in parse_stream(io.StringIO(read_text(path, "env file"))):
+        # The library would skip a bad line, and the release would start with a variable missing.
+        if is_broken or "\0" in source or (key and (value is None or not re.fullmatch(r"[\w.:/-]+", key))):
+            line += source[: len(source) - len(source.lstrip())].count("\n")
+            raise StartupError(f"line {line} of the env file {path} is not NAME=value: check its quotes too")
+        if key and value is not None and key not in environment:
+            # Single quotes keep a password with ${ in it as it is, as they do in a shell.
+            if not source.partition("=")[2].lstrip().startswith("'"):
+                known = {**found, **environment}
+                value = "".join(part.resolve(known) for part in parse_variables(value))
+            found[key] = value
+    return found
