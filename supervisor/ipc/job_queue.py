@@ -1,0 +1,66 @@
+"""A release's queue of offloaded jobs.
+
+It is a stream socket pair that the master, the workers and the pool all hold. A job is one byte that carries
+a descriptor: the far end of a private socket to its caller. So only a process whose loop is free takes a job,
+exactly one does, and the caller sees the socket close if that process dies.
+"""
+
+import fcntl
+import os
+import socket
+import struct
+import termios
+from contextlib import suppress
+from typing import Self
+
+_INT = struct.Struct("i")
+_ROOM = 1024 * 1024  # Capped by net.core.wmem_max, whose default gives room for about 550 jobs.
+
+
+class JobQueue:
+    def __init__(self, sender: socket.socket, receiver: socket.socket) -> None:
+        self.sender = sender
+        self.receiver = receiver
+
+    @classmethod
+    def create(cls) -> Self:
+        sender, receiver = socket.socketpair()
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _ROOM)
+        sender.setblocking(False)
+        receiver.setblocking(False)
+        return cls(sender, receiver)
+
+    @property
+    def waiting(self) -> int:
+        count: int = _INT.unpack(fcntl.ioctl(self.receiver.fileno(), termios.FIONREAD, bytes(4)))[0]
+        return count
+
+    def put(self, descriptor: int) -> bool:
+        """False if the kernel has no room."""
+        try:
+            self.sender.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _INT.pack(descriptor))])
+        except BlockingIOError:
+            return False
+        return True
+
+    def take(self) -> int | None:
+        try:
+            _, rights, _, _ = self.receiver.recvmsg(1, socket.CMSG_LEN(_INT.size))
+        except BlockingIOError:
+            return None
+        if not rights:  # No descriptor was left for it. Its caller sees the link close.
+            return None
+        descriptor: int = _INT.unpack(rights[0][2])[0]
+        os.set_inheritable(descriptor, False)
+        return descriptor
+
+    def fail_all(self) -> None:
+        """Close every waiting job, which its caller sees as a crash."""
+        with suppress(OSError):
+            for _ in range(self.waiting):
+                if (descriptor := self.take()) is not None:
+                    os.close(descriptor)
+
+    def close(self) -> None:
+        self.sender.close()
+        self.receiver.close()

@@ -1,0 +1,219 @@
+"""What every client connection needs: write backpressure, a deadline and safe ways to end."""
+
+import asyncio
+import fcntl
+import socket
+import struct
+import termios
+from contextlib import suppress
+
+from supervisor.protocols.host import Host, in_ticks
+from supervisor.protocols.waiters import Waiters
+
+NEVER = 2**30 - 1
+"""A tick that never comes (eight years), and the largest int that CPython compares in one step."""
+
+LARGEST_COPIED = 32 * 1024
+"""Above this, a gathered write costs less than joining the pieces."""
+
+_LINGER_TICKS = in_ticks(2)
+_SENDS_PER_TURN = 256
+_TCP_CORK = getattr(socket, "TCP_CORK", None)
+_MOST_GATHERED = 16 * 1024
+
+
+class Connection(asyncio.Protocol):
+    __slots__ = (
+        "_gathered",
+        "_sends",
+        "_unsent",
+        "_write_deadline",
+        "_write_waiters",
+        "deadline",
+        "ending",
+        "host",
+        "socket",
+        "transport",
+        "writable",
+    )
+
+    # On a stop there is nowhere to move a connection. A busy client gets this long to send its next request
+    # and be told to close, and one that has only just connected gets longer for its first.
+    IDLE_GRACE = 0.1
+    FIRST_REQUEST_GRACE = 1.0
+
+    transport: asyncio.Transport
+
+    def __init__(self, host: Host, sock: socket.socket) -> None:
+        self.host = host
+        self.socket = sock
+        """For options and for passing on. The transport owns it, and does all reading and writing."""
+        self.deadline = NEVER
+        self.writable = True
+        """The kernel has taken every byte written so far."""
+        self.ending = False
+        """Nothing more will be written, and input is ignored."""
+        self._sends = 0
+        self._gathered: bytearray | None = None
+        self._write_waiters: Waiters | None = None
+
+    @property
+    def movable(self) -> bool:
+        """Between requests, with no byte or state held, so that another process could take over."""
+        return False
+
+    def retire(self) -> None:
+        """Called again and again, unless the connection is movable, while its worker retires."""
+
+    def stop(self, waited: float) -> None:
+        """Called again and again while the server stops, which it began to do `waited` seconds ago."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.transport = transport
+        # With no allowance, `writable` says exactly whether this process still holds output.
+        transport.set_write_buffer_limits(0)
+        self.host.connections.add(self)
+
+    def make_way(self) -> None:
+        """Leave the transport to another protocol."""
+        self.flush()
+        self.host.connections.discard(self)
+        self.host.blocked_writers.discard(self)
+
+    def on_deadline(self) -> None:
+        raise NotImplementedError
+
+    def expire(self) -> None:
+        self.deadline = NEVER
+        if not self.ending:
+            self.on_deadline()
+        elif self._is_making_progress():
+            self.deadline = self.host.ticks + _LINGER_TICKS
+        else:
+            self.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.ending = True
+        self.host.connections.discard(self)
+        self.host.meter.connection_closed()
+        if not self.writable:
+            self._unblock()
+
+    # Writing
+
+    def write_piece(self, data: bytes) -> None:
+        """Write part of a stream: at once, unless the worker is writing many in quick succession."""
+        if self.host.scheduler.is_quiet():
+            self.flush(data)
+        else:
+            self.gather(data)
+
+    def gather(self, data: bytes) -> None:
+        """Write by the next turn of the loop, together with whatever else comes until then."""
+        gathered = self._gathered
+        if gathered is None and len(data) <= _MOST_GATHERED:
+            self._gathered = bytearray(data)
+            self.host.scheduler.flush_soon(self)
+        elif gathered is not None and len(gathered) + len(data) <= _MOST_GATHERED:
+            gathered += data
+        else:
+            self.flush(data)
+
+    def flush(self, data: bytes | bytearray = b"") -> None:
+        """Write what was gathered, then `data`."""
+        if (gathered := self._gathered) is not None:
+            self._gathered = None
+            gathered += data
+            data = gathered
+        if data and not self.ending and not self.transport.is_closing():
+            self.transport.write(data)
+
+    def pause_writing(self) -> None:
+        self.writable = False
+        self._unsent = -1
+        self.host.blocked_writers.add(self)
+
+    def resume_writing(self) -> None:
+        self._unblock()
+
+    def _unblock(self) -> None:
+        self.writable = True
+        self.host.blocked_writers.discard(self)
+        if self._write_waiters:
+            self._write_waiters.wake()
+
+    def must_pace(self) -> bool:
+        """Whether a sender should now `await pace()`. A fast reader alone would never make it yield."""
+        self._sends += 1
+        return not self.writable or self._sends >= _SENDS_PER_TURN
+
+    async def pace(self) -> None:
+        self._sends = 0
+        if self.writable:
+            await asyncio.sleep(0)
+        while not self.writable:
+            if self._write_waiters is None:
+                self._write_waiters = Waiters()
+            await self._write_waiters.wait(self.host.loop)
+
+    def check_write_progress(self) -> None:
+        if not self._is_making_progress():
+            self.abort()
+
+    def _is_making_progress(self) -> bool:
+        """Whether output is on its way, and some of it has left within the send timeout."""
+        unsent = self.transport.get_write_buffer_size()
+        # The kernel's queue counts too: it frees room in steps too large for a slow reader to reach in time.
+        with suppress(OSError, ValueError):
+            unsent += struct.unpack("i", fcntl.ioctl(self.socket.fileno(), termios.TIOCOUTQ, bytes(4)))[0]
+        if unsent != self._unsent:
+            self._unsent = unsent
+            self._write_deadline = self.host.ticks + in_ticks(self.host.settings.send_timeout)
+        return unsent > 0 and self.host.ticks < self._write_deadline
+
+    # Ending
+
+    def close(self) -> None:
+        """Close once the output is sent. For a client that has nothing more to say."""
+        if self._gathered:
+            self.flush()
+        self.ending = True
+        self.deadline = NEVER
+        self.transport.close()
+
+    def close_in_stages(self) -> None:
+        """Close while the client may still be sending. A plain close would answer its bytes with a reset,
+        which can destroy our last words before it reads them (RFC 9112, 9.6)."""
+        self.flush()
+        self.ending = True
+        self._unsent = -1
+        if not self.transport.is_closing():
+            self.deadline = self.host.ticks + _LINGER_TICKS
+            self.transport.write_eof()
+            self.transport.resume_reading()
+
+    def abort(self) -> None:
+        """Close now and drop unsent output."""
+        self.flush()
+        self.ending = True
+        self.transport.abort()
+
+    def reset_on_close(self, enabled: bool) -> None:
+        with suppress(OSError):
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", enabled, 0))
+
+    def write_and_close(self, data: bytes) -> None:
+        """The transport would close a tick later, in a packet of its own, and after the client has. Then
+        the client's ports would be the ones to sit in TIME_WAIT, and a proxy could run out of them."""
+        try:
+            if _TCP_CORK:
+                self.socket.setsockopt(socket.IPPROTO_TCP, _TCP_CORK, 1)
+        except OSError:  # Not TCP.
+            pass
+        self.flush(data)
+        if self.writable:
+            try:
+                self.socket.shutdown(socket.SHUT_WR)
+            except OSError:  # Reset already.
+                pass
+        self.close()

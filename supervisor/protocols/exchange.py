@@ -1,0 +1,333 @@
+"""One request and its response, as the app sees them: the ASGI rules, apart from any wire format."""
+
+import asyncio
+import logging
+import os
+from contextvars import ContextVar
+from time import monotonic
+from typing import Protocol
+
+from supervisor.protocols.asgi import AppError, ClientDisconnected, Message, Scope, as_bytes, is_disconnect
+from supervisor.protocols.files import opened
+from supervisor.protocols.host import Host, in_ticks
+from supervisor.protocols.response_headers import list_items, render
+from supervisor.protocols.waiters import Waiters
+
+logger = logging.getLogger("supervisor")
+
+PLAIN_TEXT = (b"content-type", b"text/plain; charset=utf-8")
+_BODILESS = frozenset((204, 205, 304))
+_FILE_PIECE = 64 * 1024
+_FILE_TURN = 1024 * 1024
+_MOST_CHUNKS = 256
+_CLIENT_LEFT = 499
+
+# Sends to a client that left are dropped, as spec 2.3 has it, so that the app's clean-up and background
+# tasks still run. An app that streams on for this long is not listening, and gets an error instead.
+_ORPHAN_TICKS = in_ticks(5)
+
+
+class Running(Protocol):
+    method: bytes
+    target: bytes
+    started_at: float
+
+
+current_request: ContextVar[Running] = ContextVar("current_request")
+"""Set in a request's task, and so in those that it starts."""
+
+
+class Link(Protocol):
+    """The wire side of an exchange."""
+
+    def want_body(self, exchange: "Exchange") -> None:
+        """The app waits for more of the request body."""
+
+    def write(self, exchange: "Exchange", body: bytes, more: bool) -> None:
+        """Send the head, unless it is sent, and a piece of the body."""
+
+    def inform(self, status: int, lines: bytes) -> None:
+        """Send an interim response."""
+
+    def write_from_file(self, exchange: "Exchange", descriptor: int, size: int) -> int:
+        """Have the kernel send up to `size` bytes from `exchange.bytes_sent` on. Returns how many it did."""
+
+    def must_pace(self) -> bool: ...
+    async def pace(self) -> None: ...
+
+    def abort(self) -> None:
+        """End the response so that the client sees that it is incomplete."""
+
+
+class Exchange:
+    __slots__ = (
+        "_awaits_trailers",
+        "_body_complete",
+        "_body_delivered",
+        "_chunks",
+        "_hung_up",
+        "_lost_at",
+        "_waiters",
+        "app",
+        "bodiless",
+        "buffered",
+        "bytes_sent",
+        "close",
+        "done",
+        "head_sent",
+        "header_lines",
+        "host",
+        "length",
+        "link",
+        "method",
+        "scope",
+        "started_at",
+        "status",
+        "target",
+        "trailer_lines",
+    )
+
+    # Set when the response starts.
+    bodiless: bool
+    close: bool
+    header_lines: bytes
+    length: int | None
+    trailer_lines: bytes | None
+    """None unless the app has announced trailers."""
+    _awaits_trailers: bool
+
+    def __init__(
+        self, host: Host, link: Link, scope: Scope, method: bytes, target: bytes, has_body: bool
+    ) -> None:
+        self.host = host
+        self.app = host.app
+        self.link = link
+        self.scope = scope
+        # Kept apart from the scope, which the app may change.
+        self.method = method
+        self.target = target
+        self.status = self.bytes_sent = self.buffered = 0
+        self.head_sent = self.done = self._body_delivered = self._hung_up = False
+        self._body_complete = not has_body
+        self._chunks: list[bytes] = []
+        self._lost_at: int | None = None
+        self._waiters: Waiters | None = None
+        self.started_at = monotonic()
+        host.scheduler.start_soon(self)
+
+    def __str__(self) -> str:
+        return (self.method + b" " + self.target.partition(b"?")[0]).decode("ascii", "backslashreplace")
+
+    async def run(self) -> None:
+        host = self.host
+        scheduler = host.scheduler
+        scheduler.unstarted -= 1
+        host.note_request(self.method, self.target)
+        current_request.set(self)
+        try:
+            await self.app(self.scope, self.receive, self.send)
+        except BaseException as error:  # Even SystemExit: one handler must not end the others.
+            if not (self._hung_up and (is_disconnect(error) or isinstance(error, asyncio.CancelledError))):
+                logger.error("Exception in %s", self, exc_info=error)
+            self.app_failed()
+        else:
+            if not self.done:
+                self.app_left_response_open()
+        finally:
+            if self in scheduler.tasks:
+                scheduler.forget(self)
+
+    def app_left_response_open(self) -> None:
+        if not self._hung_up:
+            logger.error("The app returned from %s without a complete response", self)
+        self.app_failed()
+
+    def app_failed(self) -> None:
+        if self.done:
+            return
+        if self.head_sent or self._hung_up:
+            self.link.abort()
+            self._finish()
+        else:
+            self.answer(500, "Internal Server Error")
+
+    def answer(self, status: int, text: str, *headers: tuple[bytes, bytes]) -> None:
+        """Respond in the app's place."""
+        self._start(status, [PLAIN_TEXT, *headers])
+        self._write(text.encode() + b"\n", False)
+
+    # Called by the link
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waiters)
+
+    def feed_body(self, chunk: bytes, complete: bool) -> None:
+        self._body_complete = complete
+        if chunk and not self.done:
+            self._chunks.append(chunk)
+            self.buffered += len(chunk)
+            if len(self._chunks) > _MOST_CHUNKS:  # Tiny ones weigh far more than their content.
+                self._chunks = [b"".join(self._chunks)]
+        if self._waiters:
+            self._waiters.wake()
+
+    def hang_up(self) -> None:
+        """The client sends no more. It may still be reading."""
+        self._hung_up = True
+        if self._waiters:
+            self._waiters.wake()
+
+    def lose(self) -> None:
+        """The client is gone."""
+        if self._lost_at is None:
+            self._lost_at = self.host.ticks
+            self.hang_up()
+
+    def stated_length(self, first_size: int, more: bool) -> int | None:
+        """The Content-Length for a head that goes out with a first piece of the body."""
+        if self.bodiless:
+            return None if self.status == 204 else 0 if self.status == 205 else self.length
+        return first_size if self.length is None and not more else self.length
+
+    def flush_head(self) -> None:
+        if self._lost_at is None and not self.done:
+            self.link.write(self, b"", True)
+
+    # Called by the app
+
+    async def receive(self) -> Message:
+        while not self.done:
+            if self._chunks or (self._body_complete and not self._body_delivered):
+                body = b"".join(self._chunks)
+                self._chunks.clear()
+                self.buffered = 0
+                self._body_delivered = self._body_complete
+                return {"type": "http.request", "body": body, "more_body": not self._body_complete}
+            if self._hung_up:
+                break
+            self.link.want_body(self)
+            await self.wait_for_news()
+        return {"type": "http.disconnect"}
+
+    async def wait_for_news(self) -> None:
+        if self._waiters is None:
+            self._waiters = Waiters()
+        await self._waiters.wait(self.host.loop)
+
+    async def send(self, message: Message) -> None:
+        kind = message["type"]
+        if kind == "http.response.body" and self.status and not self.done:
+            body = message.get("body", b"")
+            more = message.get("more_body", False)
+            self._write(body if type(body) is bytes else as_bytes(body or b"", "a response body"), more)
+            if more:
+                if self._lost_at is not None:
+                    await self._stream_to_nobody(self._lost_at)
+                elif self.link.must_pace():
+                    await self.link.pace()
+        elif kind == "http.response.start" and not self.status:
+            self._start(message["status"], message.get("headers") or ())
+            if message.get("trailers"):
+                self.trailer_lines = b""
+                self._awaits_trailers = False
+            if self.length is None:
+                self.host.scheduler.flush_head_soon(self)
+        else:
+            await self._send_extension(kind, message)
+
+    async def _send_extension(self, kind: str, message: Message) -> None:
+        is_open = self.status and not self.done
+        if kind == "http.response.pathsend" and is_open and not self.bytes_sent:
+            await self._send_file(message["path"])
+        elif kind == "http.response.trailers" and is_open and self._is_at_trailers():
+            self._send_trailers(message)
+        elif kind == "http.response.early_hint" and not self.done:
+            lines, _, _ = render([(b"link", link) for link in message["links"]], b"")
+            if lines and not self.head_sent and self._lost_at is None:
+                self.link.inform(103, lines)
+                if self.link.must_pace():
+                    await self.link.pace()
+        else:
+            phase = "complete" if self.done else "started" if self.status else "not started"
+            raise AppError(f"unexpected ASGI message {kind!r}: the response is {phase}")
+
+    def _is_at_trailers(self) -> bool:
+        return self.trailer_lines is not None and self._awaits_trailers
+
+    def _send_trailers(self, message: Message) -> None:
+        lines, _, _ = render(message.get("headers") or (), b"")
+        # A client that has not said that it reads trailers may choke on them.
+        accepted = (list_items(value) for name, value in self.scope.get("headers", ()) if name == b"te")
+        if not self.bodiless and any(b"trailers" in items for items in accepted):
+            self.trailer_lines = (self.trailer_lines or b"") + lines
+        if not message.get("more_trailers"):
+            if self._lost_at is None:
+                self.link.write(self, b"", False)
+            self._finish()
+
+    async def _send_file(self, path: str) -> None:
+        with opened(path) as (descriptor, size):
+            if self.length is None:
+                self.length = size
+            if self.bodiless:
+                size = 0
+            elif size != self.length:
+                raise AppError(f"{path!r} has {size} bytes but the Content-Length is {self.length}")
+            while (left := size - self.bytes_sent) > _FILE_PIECE and self._lost_at is None:
+                if sent := self.link.write_from_file(self, descriptor, min(left - 1, _FILE_TURN)):
+                    self.bytes_sent += sent
+                elif piece := os.pread(descriptor, _FILE_PIECE, self.bytes_sent):
+                    # Also when the socket is full: what the transport then holds brings the backpressure.
+                    self._write(piece, True)
+                else:
+                    raise AppError(f"{path!r} has shrunk while it was being sent")
+                await self.link.pace()
+            if self._lost_at is None:
+                self._write(os.pread(descriptor, left, self.bytes_sent), False)
+            else:
+                self.length = self.bytes_sent
+                self._write(b"", False)
+
+    async def _stream_to_nobody(self, lost_at: int) -> None:
+        if self.host.ticks - lost_at >= _ORPHAN_TICKS:
+            raise ClientDisconnected("the client has disconnected")
+        await asyncio.sleep(0)
+
+    def _start(self, status: int, headers: list[tuple[bytes, bytes]] | tuple[()]) -> None:
+        if not isinstance(status, int) or status < 200 or status > 599:
+            raise AppError(f"{status!r} is not a valid response status: expected an int from 200 to 599")
+        host = self.host
+        self.header_lines, self.length, self.close = host.render(headers, host.date_line)
+        self.trailer_lines = None
+        self.bodiless = status in _BODILESS or self.method == b"HEAD"
+        self.status = status
+
+    def _write(self, body: bytes, more: bool) -> None:
+        if self.bodiless:
+            body = b""
+        else:
+            sent = self.bytes_sent + len(body)
+            length = self.length
+            if length is not None and sent != length and (sent > length or not more):
+                raise AppError(f"the response body has {sent} bytes but its Content-Length is {length}")
+            self.bytes_sent = sent
+        if self.trailer_lines is not None:
+            if self._awaits_trailers:
+                raise AppError("the response body is complete: only trailers may follow")
+            self._awaits_trailers, more = not more, True
+        if self._lost_at is None:
+            self.link.write(self, body, more)
+        if not more:
+            self._finish()
+
+    def _finish(self) -> None:
+        self.done = True
+        if self._waiters:
+            self._waiters.wake()
+        if not self.head_sent:
+            self.status = _CLIENT_LEFT
+        host = self.host
+        host.durations[self.status].append(monotonic() - self.started_at)
+        if host.on_response:
+            host.on_response(self)

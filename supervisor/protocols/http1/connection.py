@@ -1,0 +1,408 @@
+"""One HTTP/1 connection: reads requests one at a time and frames their responses."""
+
+import asyncio
+import logging
+import os
+import socket
+from functools import lru_cache
+from typing import Any
+
+import httptools
+
+from supervisor.protocols.asgi import Peer
+from supervisor.protocols.connection import LARGEST_COPIED, NEVER, Connection
+from supervisor.protocols.exchange import Exchange
+from supervisor.protocols.host import Host
+from supervisor.protocols.http1.body import ChunkedBody, SizedBody
+from supervisor.protocols.http1.head import CHUNKED, HeadParser, Refusal, Terms, new_validator, refusal_for
+from supervisor.protocols.http1.status import STATUS_LINES, refusal_response
+from supervisor.protocols.websocket.exchange import WebSocketExchange
+
+logger = logging.getLogger("supervisor")
+
+_HEAD_END = b"\r\n\r\n"
+_READ_AHEAD = 128 * 1024
+
+_length_line = lru_cache(1024)(b"content-length: %d\r\n".__mod__)
+
+
+class HttpConnection(Connection):
+    __slots__ = (
+        "_backlog",
+        "_body",
+        "_chunked",
+        "_close_delimited",
+        "_ended",
+        "_exchange",
+        "_keep_alive",
+        "_owes_continue",
+        "_parser",
+        "_partial_head",
+        "_reading_paused",
+        "_scanned",
+        "_terms",
+        "_tls",
+        "client",
+        "server",
+        "used",
+    )
+
+    _terms: Terms
+
+    def __init__(
+        self,
+        host: Host,
+        sock: socket.socket,
+        parser: HeadParser,
+        client: Peer,
+        server: Peer,
+        tls: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(host, sock)
+        self._parser = parser
+        self.client = client
+        self.server = server
+        self._tls = tls
+        self._exchange: Exchange | None = None
+        self._body: SizedBody | ChunkedBody | None = None
+        self._backlog = bytearray()
+        """Input that must wait: the start of a head, or requests pipelined behind the current one."""
+        self._partial_head: httptools.HttpRequestParser | None = None
+        self._scanned = 0
+        self.used = False
+        self._ended = self._reading_paused = self._owes_continue = self._close_delimited = False
+
+    @property
+    def movable(self) -> bool:
+        return not self._tls and self._is_idle()
+
+    def stop(self, waited: float) -> None:
+        if self._is_idle() and waited > (self.IDLE_GRACE if self.used else self.FIRST_REQUEST_GRACE):
+            self.close()
+
+    def _is_idle(self) -> bool:
+        busy = self._exchange or self._body or self._backlog or self.ending or self._ended
+        return self.writable and not busy and not self.transport.is_closing()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        Connection.connection_made(self, transport)
+        if self.server is None:
+            self.server = transport.get_extra_info("sockname")[:2]
+        host = self.host
+        self.deadline = host.ticks + (host.keep_alive_ticks if self.used else host.header_ticks)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._lose_exchange()
+
+    def _lose_exchange(self) -> None:
+        if self._exchange:
+            self._exchange.lose()
+            self._exchange = None
+
+    # Reading
+
+    def data_received(self, data: bytes) -> None:
+        if self.ending:
+            return
+        try:
+            if self._body:
+                data = self._feed_body(self._body, data)
+            elif self._exchange is None and self.writable and not self._backlog and data[0] > 32:
+                # A head that arrives whole need not pass through the backlog.
+                end = data.find(_HEAD_END, 0, self._parser.max_size) + 4
+                if end > 3:
+                    data = self._begin(data, b"") if end == len(data) else self._begin(data[:end], data[end:])
+            if data:
+                self._backlog += data
+                self._read_backlog()
+        except Refusal as refusal:
+            self._refuse(refusal, data)
+
+    def eof_received(self) -> bool:
+        # A client that has closed its sending side may still wait for its responses.
+        self._ended = True
+        if self.ending or (self.writable and not self._exchange and not self._backlog):
+            return False
+        self._continue()
+        return True
+
+    def _begin(self, head: bytes, rest: bytes) -> bytes:
+        """Start an exchange, and return what follows its body in `rest`."""
+        host = self.host
+        scope, method, target, terms = self._parser.parse(head, self.client, self.server, self._tls)
+        scope["state"] = host.state.copy()
+        self.deadline = NEVER
+        self.used = True
+        self._terms = terms
+        if not terms.body_length:
+            kind = WebSocketExchange if terms.websocket else Exchange
+            self._exchange = kind(host, self, scope, method, target, False)
+            return rest
+        self._exchange = Exchange(host, self, scope, method, target, True)
+        self._owes_continue = terms.expects_continue
+        chunked = terms.body_length == CHUNKED
+        self._body = ChunkedBody(self._parser.max_size) if chunked else SizedBody(terms.body_length)
+        return self._feed_body(self._body, rest) if rest else rest
+
+    def _feed_body(self, body: SizedBody | ChunkedBody, data: bytes) -> bytes:
+        content, rest = body.feed(data)
+        self._owes_continue = False
+        if body.complete:
+            self._body = None
+        if exchange := self._exchange:
+            if content or body.complete:
+                self.deadline = NEVER
+                exchange.feed_body(content, body.complete)
+            if exchange.buffered > _READ_AHEAD and not body.complete:
+                self._pause_reading()
+        elif body.complete and not rest:
+            self._await_request()
+        return rest
+
+    def _read_backlog(self) -> None:
+        backlog = self._backlog
+        if self._exchange is None and self.writable and not self._body:
+            # Empty lines before a request are ignored (RFC 9112, 2.2).
+            if backlog.startswith((b"\r", b"\n")):
+                del backlog[: len(backlog) - len(backlog.lstrip(b"\r\n"))]
+            end = backlog.find(_HEAD_END, max(self._scanned - 3, 0), self._parser.max_size) + 4
+            if end == 3:
+                self._await_rest_of_head()
+                return
+            self._partial_head = None
+            self._scanned = 0
+            self._begin(bytes(backlog[:end]), b"")
+            del backlog[:end]
+            self._take_body_from_backlog()
+        if len(backlog) > _READ_AHEAD:
+            self._pause_reading()
+
+    def _take_body_from_backlog(self) -> None:
+        # In pieces, so that each of many pipelined requests does not copy all that follows it.
+        while self._body and self._backlog:
+            piece = bytes(self._backlog[:4096])
+            del self._backlog[: len(piece) - len(self._feed_body(self._body, piece))]
+        if self._body:
+            self._resume_reading()
+
+    def _await_rest_of_head(self) -> None:
+        backlog = self._backlog
+        if len(backlog) >= self._parser.max_size:
+            raise self._parser.too_large(backlog)
+        self._resume_reading()
+        if not backlog:
+            if self.deadline == NEVER:
+                self._await_request()
+            return
+        if self._partial_head is None:
+            self._partial_head = new_validator()
+            self.deadline = self.host.ticks + self.host.header_ticks
+        # Checked as it comes, so that a client that speaks something else is told at once.
+        try:
+            self._partial_head.feed_data(backlog[self._scanned :])
+        except httptools.HttpParserError as error:
+            raise refusal_for(error, backlog) from None
+        except httptools.HttpParserUpgrade:
+            raise Refusal(400, "the request head is malformed") from None
+        self._scanned = len(backlog)
+
+    def _continue(self) -> None:
+        """Take up whatever had to wait for a response to leave."""
+        if self.ending:
+            return
+        try:
+            self._read_backlog()
+        except Refusal as refusal:
+            self._refuse(refusal, b"")
+            return
+        if self._ended:
+            if self._exchange is None:
+                if self.writable:
+                    self.close()
+            elif _HEAD_END not in self._backlog.lstrip():  # Or more responses are clearly wanted.
+                self._exchange.hang_up()
+
+    def _pause_reading(self) -> None:
+        self._reading_paused = True
+        self.transport.pause_reading()
+
+    def _resume_reading(self) -> None:
+        if self._reading_paused:
+            self._reading_paused = False
+            self.transport.resume_reading()
+
+    def want_body(self, exchange: Exchange) -> None:
+        if self._body and exchange is self._exchange and not self.transport.is_closing():
+            if self._owes_continue and not exchange.head_sent:
+                self._owes_continue = False
+                self.inform(100, b"")
+            if self.deadline == NEVER:
+                self.deadline = self.host.ticks + self.host.body_ticks
+            self._resume_reading()
+
+    def on_deadline(self) -> None:
+        if self._exchange:
+            if self._exchange.is_waiting:
+                self._refuse(Refusal(408, "the request body did not arrive in time"), b"")
+        elif self._body:
+            self.close_in_stages()
+        elif self._backlog or not self.used:
+            self._refuse(Refusal(408, "the request did not arrive in time"), b"")
+        else:
+            self.close()
+
+    def _refuse(self, refusal: Refusal, data: bytes) -> None:
+        logger.debug("Refused a request from %s with %d: %s", self.client, refusal.status, refusal.reason)
+        exchange = self._exchange
+        self._lose_exchange()
+        if exchange and exchange.head_sent:
+            self.abort()
+            return
+        if exchange or not self._body:  # Otherwise this request has had its response.
+            head_only = (exchange.method + b" " if exchange else self._backlog or data).startswith(b"HEAD ")
+            self.flush(refusal_response(self.host, refusal, head_only))
+        self._backlog.clear()
+        self._end()
+
+    # Writing
+
+    @property
+    def expects_continue(self) -> bool:
+        return self._terms.expects_continue
+
+    def inform(self, status: int, lines: bytes) -> None:
+        if self._terms.version == "1.1":
+            self.flush(STATUS_LINES[status] + lines + b"\r\n")
+
+    def write_from_file(self, exchange: Exchange, descriptor: int, size: int) -> int:
+        if self._tls:
+            return 0
+        if not exchange.head_sent:
+            self.write(exchange, b"", True)
+        self.flush()
+        if self.transport.is_closing() or self._chunked or not self.writable:
+            return 0
+        try:
+            return os.sendfile(self.socket.fileno(), descriptor, exchange.bytes_sent, size)
+        except OSError:  # The plain write that follows waits for room, or meets the same error.
+            return 0
+
+    def write(self, exchange: Exchange, body: bytes, more: bool) -> None:
+        transport = self.transport
+        if transport.is_closing():
+            self._lose_exchange()
+            return
+        before = b"" if exchange.head_sent else self._render_head(exchange, len(body), more)
+        after = b""
+        if self._chunked:
+            if body:
+                before += b"%x\r\n" % len(body)
+                after = b"\r\n"
+            if not more:
+                after += b"0\r\n%b\r\n" % (exchange.trailer_lines or b"")
+        if len(body) > LARGEST_COPIED:
+            self.flush()
+            transport.writelines((before, body, after))
+            output = b""
+        else:
+            output = before + body + after
+        if more:
+            self.write_piece(output)
+        else:
+            self.host.scheduler.end_response(self._end_response, output)
+
+    def _end_response(self, output: bytes) -> None:
+        if self.ending:
+            return
+        if not self._terms.keep_alive and not (
+            self._body or self._backlog or self._close_delimited or self._tls
+        ):
+            self.write_and_close(output)
+            self._exchange = None
+            return
+        self.flush(output)
+        self._exchange = None
+        if not self._keep_alive:
+            self._end()
+        elif self.writable:
+            self._await_request()
+        else:
+            self.deadline = NEVER
+
+    def _render_head(self, exchange: Exchange, first_size: int, more: bool) -> bytes:
+        exchange.head_sent = True
+        host = self.host
+        terms = self._terms
+        # A client that was not told to continue may or may not send its body: there is no telling.
+        keep_alive = terms.keep_alive and not (
+            exchange.close
+            or self._owes_continue
+            or terms.websocket
+            or (host.draining and (host.stopping or self._tls))
+        )
+        length = exchange.length
+        if length is None or exchange.bodiless:
+            length = exchange.stated_length(first_size, more)
+        elif exchange.trailer_lines is not None and terms.version == "1.1":
+            length = None  # Trailers need chunks.
+        self._chunked = False
+        if length is not None:
+            framing = _length_line(length)
+        elif exchange.bodiless:
+            framing = b""
+        elif terms.version == "1.1":
+            self._chunked = True
+            framing = b"transfer-encoding: chunked\r\n"
+        else:
+            # Only the close ends this body, so any close but the right one must be a reset, even a crash.
+            framing = b""
+            keep_alive = False
+            self._close_delimited = True
+            self.reset_on_close(True)
+        self._keep_alive = keep_alive
+        if keep_alive:
+            last = b"\r\n" if terms.version == "1.1" else b"connection: keep-alive\r\n\r\n"
+        else:
+            last = b"connection: close\r\n\r\n"
+        return b"".join((STATUS_LINES[exchange.status], exchange.header_lines, framing, last))
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self.ending:
+            if self._close_delimited and not self._exchange:
+                self.reset_on_close(False)
+        elif self._exchange is None:
+            self._await_request()
+
+    def _await_request(self) -> None:
+        host = self.host
+        if self._body:
+            # The app left some of the body unread. It is read and dropped, within one timeout in all.
+            self.deadline = host.ticks + host.body_ticks
+            self._resume_reading()
+        if self._backlog or self._ended:
+            host.loop.call_soon(self._continue)
+        elif self.writable and not self._body:
+            self.deadline = host.ticks + host.keep_alive_ticks
+            if host.on_idle and not self._tls:
+                host.on_idle(self)
+
+    def _end(self) -> None:
+        if self._close_delimited and self.writable:
+            self.reset_on_close(False)
+        if self._ended:
+            self.close()
+        else:
+            self.close_in_stages()
+
+    def abort(self) -> None:
+        self._lose_exchange()
+        super().abort()
+
+    def give_up(self) -> tuple[asyncio.Transport, bytes]:
+        """Leave the transport, and any input read ahead, to the protocol that this one upgrades to."""
+        self._exchange = None
+        self._resume_reading()
+        self.make_way()
+        return self.transport, bytes(self._backlog)

@@ -1,0 +1,1 @@
+"""HTTP/2 (RFC 9113). Needs jh2, for header compression."""

@@ -1,0 +1,351 @@
+"""One HTTP/2 connection: takes frames in, opens and closes streams, and shares the output among them."""
+
+# mypy: disable-error-code="import-untyped"
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from jh2.errors import ErrorCodes
+from jh2.events import PingAckReceived, StreamReset
+from jh2.hyperframe.frame import (
+    DataFrame,
+    Frame,
+    GoAwayFrame,
+    HeadersFrame,
+    RstStreamFrame,
+    SettingsFrame,
+    WindowUpdateFrame,
+)
+
+from supervisor.protocols.asgi import Peer
+from supervisor.protocols.connection import NEVER, Connection
+from supervisor.protocols.exchange import Exchange
+from supervisor.protocols.host import Host
+from supervisor.protocols.http1.head import HeadParser, Refusal
+from supervisor.protocols.http2.errors import Malformed, Violation
+from supervisor.protocols.http2.farewell import Farewell
+from supervisor.protocols.http2.fields import Field, check_trailers, request_head
+from supervisor.protocols.http2.session import LARGEST_ID, Reader, Session, goaway
+from supervisor.protocols.http2.stream import Stream
+
+logger = logging.getLogger("supervisor")
+
+# The streams' own windows bound what is held, so that one stalled upload cannot block the others.
+_CONNECTION_WINDOW = 16 * 1024 * 1024
+_MOST_UNREAD = 1024 * 1024
+_SWEEP_TICKS = 2
+_REMEMBERED_RESETS = 1024
+# Frames that cause work and bring no request forward draw on an allowance.
+_WASTE_BURST = 1000
+_WASTE_PER_TICK = 25
+
+
+class Http2Connection(Connection):
+    def __init__(
+        self,
+        host: Host,
+        sock: socket.socket,
+        parser: HeadParser,
+        client: Peer,
+        server: Peer,
+        tls: dict[str, Any] | None,
+    ) -> None:
+        super().__init__(host, sock)
+        self.streams: dict[int, Stream] = {}
+        self.waiting: dict[Stream, None] = {}
+        """The streams with output that must wait, in the order of their turns."""
+        self.last_accepted = LARGEST_ID
+        self.rests_since = self._refilled_at = host.ticks
+        self._parser = parser
+        self._client, self._server, self._tls = client, server, tls
+        self._max_streams = host.settings.http2_max_streams
+        # Up to twice the limit is decoded, so that such a request gets its 431 and the others go on.
+        largest_block = 2 * parser.max_size
+        self.session = Session(self._max_streams, parser.max_size, largest_block)
+        self._reader = Reader(largest_block)
+        self._has_settings = False
+        self._head_deadline = host.ticks + host.header_ticks
+        self._allowance = _WASTE_BURST
+        self._were_reset: dict[int, None] = {}
+        self._abandoned: list[Exchange] = []
+        self._farewell: Farewell | None = None
+
+    @property
+    def last_stream(self) -> int:
+        return int(self.session.highest_inbound_stream_id)
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.deadline = self._head_deadline
+        self._top_up_window()
+        self.gather(self.session.data_to_send())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._lose_streams()
+        self.session.discard()
+
+    def _lose_streams(self) -> None:
+        for stream in self.streams.values():
+            stream.lose()
+        self.streams.clear()
+        self.waiting.clear()
+        self._abandoned.clear()
+        self._farewell = None
+
+    # Reading
+
+    def data_received(self, data: bytes) -> None:
+        if self.ending:
+            return
+        self.deadline = 0  # The next tick works out the real one.
+        try:
+            for frame in self._reader.frames(data):
+                if not self._has_settings and type(frame) is not SettingsFrame:
+                    raise Violation(ErrorCodes.PROTOCOL_ERROR, "the first frame is not SETTINGS")
+                try:
+                    _HANDLERS.get(type(frame), Http2Connection._pass_on)(self, frame)
+                except Malformed as error:
+                    logger.debug("Reset a stream from %s: %s", self._client, error)
+                    self._reject(frame.stream_id, ErrorCodes.PROTOCOL_ERROR)
+                if self.ending:
+                    return
+        except Violation as violation:
+            self._fail(violation)
+            return
+        if self._reader.is_within_headers:
+            self._head_deadline = min(self._head_deadline, self.host.ticks + self.host.header_ticks)
+        if self.waiting:
+            self._share_output()
+
+    def _pass_on(self, frame: Frame) -> None:
+        """Let the session take a frame, and answer it if need be."""
+        events = self.session.receive_frame(frame)
+        self._reply(self.session.data_to_send())
+        for event in events:
+            if type(event) is StreamReset and (stream := self.streams.get(event.stream_id)):
+                self._count_waste()
+                self._drop(stream)
+            elif type(event) is PingAckReceived and self._farewell:
+                self._farewell.on_pong(event.ping_data)
+
+    def _on_headers(self, frame: HeadersFrame) -> None:
+        self._head_deadline = NEVER
+        fields = self.session.take_fields(frame)
+        number, ends = frame.stream_id, "END_STREAM" in frame.flags
+        if number > self.last_stream:
+            self.session.receive_frame(frame)
+            if number > self.last_accepted or self._is_full():
+                self._reject(number, ErrorCodes.REFUSED_STREAM)
+            else:
+                self._open(number, fields, not ends)
+        elif (stream := self.streams.get(number)) and stream.receiving:
+            if not ends:
+                raise Malformed("trailers do not end the request")
+            check_trailers(fields)
+            self.session.receive_frame(frame)
+            stream.feed(b"", True)
+        else:
+            self._on_stray(frame)
+
+    def _is_full(self) -> bool:
+        # A reset frees a stream at once, but its handler may run on.
+        if len(self._abandoned) >= self._max_streams:
+            self._forget_finished()
+        held = len(self.streams)
+        return held >= self._max_streams or held + len(self._abandoned) >= 2 * self._max_streams
+
+    def _forget_finished(self) -> None:
+        self._abandoned = [exchange for exchange in self._abandoned if not exchange.done]
+
+    def _open(self, number: int, fields: list[Field], has_body: bool) -> None:
+        stream = self.streams[number] = Stream(self, number, has_body)
+        try:
+            head, states_length = request_head(fields)
+            if len(head) > self._parser.max_size:
+                raise self._parser.too_large(head)
+            scope, method, target, terms = self._parser.parse(head, self._client, self._server, self._tls)
+        except Refusal as refusal:
+            logger.debug(
+                "Refused a request from %s with %d: %s", self._client, refusal.status, refusal.reason
+            )
+            self._count_waste()
+            stream.refuse(refusal, next(field[1] for field in fields if field[0] == b":method"))
+            return
+        if has_body:
+            stream.owes_continue = terms.expects_continue
+            stream.unreceived = terms.body_length if states_length else None
+        elif terms.body_length:
+            raise Malformed("the body differs from its Content-Length")
+        scope["http_version"] = "2"
+        scope["state"] = self.host.state.copy()
+        stream.exchange = Exchange(self.host, stream, scope, method, target, has_body)
+
+    def _on_data(self, frame: DataFrame) -> None:
+        number, ends = frame.stream_id, "END_STREAM" in frame.flags
+        if not frame.data and not ends:
+            self._count_waste()
+        if not (stream := self.streams.get(number)) or not stream.receiving:
+            self._on_stray(frame)
+        elif frame.flow_controlled_length > self.session.remote_flow_control_window(number):
+            self._reject(number, ErrorCodes.FLOW_CONTROL_ERROR)
+            self._on_stray(frame)
+        else:
+            self.session.receive_frame(frame)
+            stream.feed(frame.data, ends)
+        self._top_up_window()
+        self._reply(self.session.data_to_send())
+
+    def _top_up_window(self) -> None:
+        if (window := self.session.inbound_flow_control_window) <= _CONNECTION_WINDOW // 2:
+            self.session.increment_flow_control_window(_CONNECTION_WINDOW - window)
+
+    def _on_stray(self, frame: HeadersFrame | DataFrame) -> None:
+        """For a stream that takes no more. After a reset the client may have sent it before it knew, and
+        the session would answer each such frame with another reset."""
+        if frame.stream_id not in self._were_reset:
+            self._count_waste()
+            self._pass_on(frame)
+        elif isinstance(frame, DataFrame) and frame.flow_controlled_length:
+            self._reply(WindowUpdateFrame(0, frame.flow_controlled_length).serialize())
+
+    def _on_reset(self, frame: RstStreamFrame) -> None:
+        if frame.stream_id > self.last_stream or not frame.stream_id & 1:
+            raise Violation(ErrorCodes.PROTOCOL_ERROR, "a reset names a stream that was never opened")
+        self._pass_on(frame)
+
+    def _on_settings(self, frame: SettingsFrame) -> None:
+        self._count_waste()
+        self.session.receive_settings(frame)
+        self._reply(self.session.data_to_send())
+        if not self._has_settings:
+            self._has_settings = True
+            self._head_deadline = NEVER
+
+    def _on_goaway(self, frame: GoAwayFrame) -> None:
+        """Kept from the session, which would send nothing more. The client still awaits its responses."""
+
+    def _count_waste(self) -> None:
+        now = self.host.ticks
+        self._allowance = min(self._allowance + (now - self._refilled_at) * _WASTE_PER_TICK, _WASTE_BURST) - 1
+        self._refilled_at = now
+        if self._allowance < 0:
+            raise Violation(
+                ErrorCodes.ENHANCE_YOUR_CALM, "too many resets, refused requests or frames without content"
+            )
+
+    # Writing
+
+    def _reply(self, data: bytes) -> None:
+        """Answers for a client that does not read must not pile up."""
+        if data:
+            self.gather(data)
+            if not self.writable and self.transport.get_write_buffer_size() > _MOST_UNREAD:
+                raise Violation(
+                    ErrorCodes.ENHANCE_YOUR_CALM, "the client asks for answers and does not read them"
+                )
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self.waiting:
+            self.host.loop.call_soon(self._share_output)
+
+    def _share_output(self) -> None:
+        progressed = True
+        while progressed:
+            progressed = False
+            for stream in list(self.waiting):
+                if not self.writable or self.transport.is_closing():
+                    return
+                progressed |= stream.sending and stream.take_turn()
+
+    # Closing streams
+
+    def _reject(self, number: int, code: int) -> None:
+        """Reset a stream for something that the client did. Raises Violation if that happens too often."""
+        self.reset(number, code)
+        self._count_waste()
+
+    def reset(self, number: int, code: int) -> None:
+        self.session.reset_stream(number, code)
+        self.gather(self.session.data_to_send())
+        self._were_reset[number] = None
+        if len(self._were_reset) > _REMEMBERED_RESETS:
+            del self._were_reset[next(iter(self._were_reset))]
+        if stream := self.streams.get(number):
+            self._drop(stream)
+
+    def _drop(self, stream: Stream) -> None:
+        if stream.exchange:
+            self._abandoned.append(stream.exchange)
+        self.waiting.pop(stream, None)
+        stream.lose()
+        self.release(stream)
+
+    def release(self, stream: Stream) -> None:
+        del self.streams[stream.id]
+        self.rests_since = self.host.ticks
+        if self._farewell:
+            self._farewell.on_stream_closed()
+
+    # Closing the connection
+
+    def on_deadline(self) -> None:
+        host = self.host
+        now = host.ticks
+        if now >= self._head_deadline:
+            self._fail(
+                Violation(ErrorCodes.PROTOCOL_ERROR, "the preface or the headers did not arrive in time")
+            )
+            return
+        for stream in list(self.streams.values()):
+            stream.check_deadlines(now)
+        self._forget_finished()
+        rest_ends = self.rests_since + host.keep_alive_ticks
+        if not self.streams and now >= rest_ends and not self.ending:
+            self._take_leave().announce()
+        if self._farewell and not self.ending:
+            self._farewell.on_tick()
+        if not self.ending:
+            is_active = self.streams or self._farewell
+            self.deadline = now + _SWEEP_TICKS if is_active else min(rest_ends, self._head_deadline)
+
+    def _take_leave(self) -> Farewell:
+        if self._farewell is None:
+            self._farewell = Farewell(self)
+            self.deadline = 0
+        return self._farewell
+
+    def retire(self) -> None:
+        if not self.ending:
+            self._take_leave()
+
+    def stop(self, waited: float) -> None:
+        if not self.ending:
+            farewell = self._take_leave()
+            grace = self.IDLE_GRACE if self.last_stream else self.FIRST_REQUEST_GRACE
+            if not self.streams and waited > grace:
+                farewell.announce()
+
+    def _fail(self, violation: Violation) -> None:
+        logger.debug("Closed an HTTP/2 connection from %s: %s", self._client, violation.reason)
+        self._lose_streams()
+        if not self.ending:
+            self.gather(goaway(min(self.last_stream, self.last_accepted), violation.code, violation.reason))
+            self.close_in_stages()
+
+    def abort(self) -> None:
+        self._lose_streams()
+        super().abort()
+
+
+_HANDLERS: dict[type[Frame], Callable[[Http2Connection, Any], None]] = {
+    DataFrame: Http2Connection._on_data,
+    HeadersFrame: Http2Connection._on_headers,
+    RstStreamFrame: Http2Connection._on_reset,
+    SettingsFrame: Http2Connection._on_settings,
+    GoAwayFrame: Http2Connection._on_goaway,
+}

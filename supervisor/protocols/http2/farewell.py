@@ -1,0 +1,86 @@
+"""Decides when and how an HTTP/2 connection is ended without failing a request.
+
+The first GOAWAY tells the client to open no more streams, but refuses none. Once the answer to a ping shows
+that nothing is on its way any more, the second names the last stream (RFC 9113, 6.8).
+
+Some clients, such as httpx, read only while they wait for a response, and fail whatever is open when they
+see a GOAWAY. So the first one goes with the end of the last open response where it can, as `Connection:
+close` would, and a resting connection gets it early only if its client answers a ping while at rest.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
+
+from supervisor.protocols.connection import NEVER
+from supervisor.protocols.host import in_ticks
+from supervisor.protocols.http2.session import LARGEST_ID, goaway
+
+if TYPE_CHECKING:
+    from supervisor.protocols.http2.connection import Http2Connection
+
+_PROBE, _NOTICE = b"listens?", b"farewell"
+_REST_TICKS = in_ticks(0.5)
+_PATIENCE_TICKS = in_ticks(2)
+_ANSWER_TICKS = in_ticks(1)
+
+
+class Farewell:
+    def __init__(self, connection: Http2Connection) -> None:
+        self._connection = connection
+        self._patient_until = connection.host.ticks + _PATIENCE_TICKS
+        self._answer_due = NEVER
+        self._probed = self._announced = self._answered = False
+
+    def announce(self) -> None:
+        if not self._announced:
+            self._announced = True
+            self._answer_due = self._connection.host.ticks + _ANSWER_TICKS
+            # The ping comes first because those same clients take any frame after a GOAWAY for an error.
+            self._connection.gather(self._ping(_NOTICE) + goaway(LARGEST_ID, ErrorCodes.NO_ERROR))
+
+    def _ping(self, payload: bytes) -> bytes:
+        session = self._connection.session
+        session.ping(payload)
+        return bytes(session.data_to_send())
+
+    def on_stream_closed(self) -> None:
+        connection = self._connection
+        if not connection.streams or connection.host.ticks >= self._patient_until:
+            self.announce()
+        self._close_if_done()
+
+    def on_pong(self, payload: bytes) -> None:
+        if payload == _NOTICE and self._announced:
+            self._answered = True
+            self._conclude()
+        elif payload == _PROBE and not self._connection.streams:
+            self.announce()
+
+    def on_tick(self) -> None:
+        connection = self._connection
+        now = connection.host.ticks
+        if now >= self._answer_due and connection.writable:
+            self._conclude()
+        elif not (self._probed or self._announced or connection.streams):
+            if now >= connection.rests_since + _REST_TICKS:
+                self._probed = True
+                connection.gather(self._ping(_PROBE))
+
+    def _conclude(self) -> None:
+        connection = self._connection
+        self._answer_due = NEVER
+        if connection.last_accepted == LARGEST_ID:
+            connection.last_accepted = connection.last_stream
+            connection.gather(goaway(connection.last_stream, ErrorCodes.NO_ERROR))
+            self._close_if_done()
+
+    def _close_if_done(self) -> None:
+        connection = self._connection
+        if connection.last_accepted != LARGEST_ID and not connection.streams:
+            if self._answered or connection.host.ticks < connection.rests_since + _ANSWER_TICKS:
+                connection.close_in_stages()
+            else:  # Nobody is reading, so there is no point in waiting for the other side to close.
+                connection.close()

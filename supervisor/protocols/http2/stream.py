@@ -1,0 +1,244 @@
+"""One HTTP/2 stream: the wire side of an exchange, with its flow control in both directions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
+
+from supervisor.protocols.connection import NEVER
+from supervisor.protocols.exchange import Exchange
+from supervisor.protocols.host import in_ticks
+from supervisor.protocols.http1.head import Refusal
+from supervisor.protocols.http1.status import refusal_content
+from supervisor.protocols.http2.errors import Malformed
+from supervisor.protocols.http2.fields import response_fields
+from supervisor.protocols.waiters import Waiters
+
+if TYPE_CHECKING:
+    from supervisor.protocols.http2.connection import Http2Connection
+
+# A client may send the protocol's first 64 KiB unasked. More is granted only while the app waits for it.
+_OPEN_WINDOW = 1024 * 1024
+_TURN = 64 * 1024
+
+
+class Stream:
+    __slots__ = (
+        "_body_deadline",
+        "_complete",
+        "_connection",
+        "_head",
+        "_send_deadline",
+        "_trailers",
+        "_unsent",
+        "_waiters",
+        "exchange",
+        "id",
+        "owes_continue",
+        "receiving",
+        "sending",
+        "unreceived",
+    )
+
+    def __init__(self, connection: Http2Connection, number: int, receiving: bool) -> None:
+        self.id = number
+        self.exchange: Exchange | None = None
+        self.receiving = receiving
+        self.sending = True
+        self.owes_continue = self._complete = False
+        self.unreceived: int | None = None
+        """What the request's Content-Length still promises."""
+        self._connection = connection
+        self._body_deadline = self._send_deadline = NEVER
+        self._head: tuple[int, bytes, int | None] | None = None
+        self._unsent: list[bytes | memoryview] = []
+        self._trailers: bytes | None = None
+        self._waiters: Waiters | None = None
+
+    # Receiving
+
+    def feed(self, data: bytes, last: bool) -> None:
+        """Take a piece of the body. Raises Malformed."""
+        self.owes_continue = False
+        self.receiving = not last
+        if exchange := self.exchange:
+            if self.unreceived is not None:
+                self.unreceived -= len(data)
+                if self.unreceived < 0 or (last and self.unreceived):
+                    raise Malformed("the body differs from its Content-Length")
+            if data or last:
+                self._body_deadline = NEVER
+                exchange.feed_body(data, last)
+            elif exchange.is_waiting:
+                self._grant()
+        elif not last:
+            self._grant()
+        elif not self.sending:
+            self._connection.release(self)
+
+    def want_body(self, exchange: Exchange) -> None:
+        if self.receiving and exchange is self.exchange:
+            if self.owes_continue and not exchange.head_sent:
+                self.owes_continue = False
+                self.inform(100, b"")
+            if self._body_deadline == NEVER:
+                self._body_deadline = exchange.host.ticks + exchange.host.body_ticks
+            self._grant()
+
+    def _grant(self) -> None:
+        session = self._connection.session
+        if (window := session.remote_flow_control_window(self.id)) <= _OPEN_WINDOW // 2:
+            session.increment_flow_control_window(_OPEN_WINDOW - window, self.id)
+            self._connection.gather(session.data_to_send())
+
+    def check_deadlines(self, now: int) -> None:
+        connection = self._connection
+        if self._send_deadline <= now and connection.writable:  # Otherwise the connection's own timeout runs.
+            connection.reset(self.id, ErrorCodes.CANCEL)
+        elif self._body_deadline <= now and self.receiving:
+            self._body_deadline = NEVER
+            if not self.sending:
+                connection.reset(self.id, ErrorCodes.NO_ERROR)
+            elif (exchange := self.exchange) and exchange.is_waiting:
+                if exchange.head_sent:
+                    connection.reset(self.id, ErrorCodes.CANCEL)
+                else:
+                    self.refuse(Refusal(408, "the request body did not arrive in time"), exchange.method)
+
+    def refuse(self, refusal: Refusal, method: bytes) -> None:
+        self._lose_exchange()
+        lines, body = refusal_content(self._connection.host, refusal)
+        self._head = refusal.status, lines, len(body)
+        if method != b"HEAD":
+            self._unsent.append(body)
+        self._complete = True
+        self._send()
+
+    # Sending
+
+    def inform(self, status: int, lines: bytes) -> None:
+        if self.sending:
+            session = self._connection.session
+            session.send_headers(self.id, response_fields(status, lines, None))
+            self._connection.write_piece(session.data_to_send())
+
+    def write(self, exchange: Exchange, body: bytes, more: bool) -> None:
+        if not exchange.head_sent:
+            exchange.head_sent = True
+            self._head = exchange.status, exchange.header_lines, exchange.stated_length(len(body), more)
+        if body:
+            self._unsent.append(body)
+        if not more:
+            self._complete = True
+            self._trailers = exchange.trailer_lines
+        self._send()
+
+    def write_from_file(self, exchange: Exchange, descriptor: int, size: int) -> int:
+        return 0
+
+    def _send(self) -> None:
+        connection = self._connection
+        while connection.writable and self.take_turn() and self._unsent:
+            pass
+        if self.sending and (self._unsent or self._head or self._complete):
+            connection.waiting[self] = None
+            if self._send_deadline == NEVER:
+                self._start_send_timeout()
+
+    def _start_send_timeout(self) -> None:
+        host = self._connection.host
+        self._send_deadline = host.ticks + in_ticks(host.settings.send_timeout)
+
+    def take_turn(self) -> bool:
+        """Send what the windows allow, up to a fair amount. False if that is nothing."""
+        connection = self._connection
+        session, unsent = connection.session, self._unsent
+        ends_bare = self._complete and not self._trailers
+        ended = False
+        if self._head:
+            ended = ends_bare and not unsent
+            session.send_headers(self.id, response_fields(*self._head), ended)
+            self._head = None
+        turn = min(_TURN, session.local_flow_control_window(self.id)) if unsent else 0
+        while unsent and turn > 0:
+            room = min(turn, session.max_outbound_frame_size)
+            piece = unsent[0]
+            if len(piece) > room:
+                view = memoryview(piece)
+                piece, unsent[0] = view[:room], view[room:]
+            else:
+                del unsent[0]
+                ended = ends_bare and not unsent
+            session.send_data(self.id, piece, ended)
+            turn -= len(piece)
+        if self._complete and not unsent and not ended:
+            ended = True
+            if trailers := response_fields(None, self._trailers or b"", None):
+                session.send_headers(self.id, trailers, end_stream=True)
+            else:
+                session.end_stream(self.id)
+        if not (output := session.data_to_send()):
+            return False
+        if self._send_deadline != NEVER:
+            self._note_progress()
+        if ended:
+            connection.gather(output)
+            self._end_response()
+        else:
+            connection.write_piece(output)
+        return True
+
+    def _note_progress(self) -> None:
+        waiting = self._connection.waiting
+        waiting.pop(self, None)
+        if self._unsent:
+            waiting[self] = None  # At the back of the queue.
+            self._start_send_timeout()
+        else:
+            self._send_deadline = NEVER
+            if self._waiters:
+                self._waiters.wake()
+
+    def _end_response(self) -> None:
+        connection = self._connection
+        self.sending = False
+        self.exchange = None
+        if not self.receiving:
+            connection.release(self)
+        elif self.owes_continue:
+            connection.reset(self.id, ErrorCodes.NO_ERROR)
+        else:
+            # The rest is read and dropped, within one timeout. A reset would be allowed, but a client
+            # that sends all before it reads takes that for a failure.
+            self._body_deadline = connection.host.ticks + connection.host.body_ticks
+            self._grant()
+        connection.host.scheduler.end_response(connection.flush, b"")
+
+    def must_pace(self) -> bool:
+        return bool(self._unsent) or self._connection.must_pace()
+
+    async def pace(self) -> None:
+        while self._unsent:
+            if self._waiters is None:
+                self._waiters = Waiters()
+            await self._waiters.wait(self._connection.host.loop)
+        await self._connection.pace()
+
+    # Ending
+
+    def abort(self) -> None:
+        if self.sending and not self._complete:
+            self._connection.reset(self.id, ErrorCodes.INTERNAL_ERROR)
+
+    def lose(self) -> None:
+        self.sending = self.receiving = False
+        self._unsent.clear()
+        self._lose_exchange()
+        if self._waiters:
+            self._waiters.wake()
+
+    def _lose_exchange(self) -> None:
+        if self.exchange:
+            self.exchange.lose()
+            self.exchange = None

@@ -1,0 +1,143 @@
+"""What may come before a connection's first request: a PROXY header, a TLS handshake, the HTTP/2 preface."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from supervisor.protocols.asgi import Peer
+from supervisor.protocols.connection import Connection
+from supervisor.protocols.host import Host, in_ticks
+from supervisor.protocols.http1.connection import HttpConnection
+from supervisor.protocols.http1.head import HeadParser
+from supervisor.protocols.proxy_header import ProxyHeaderError, parse_proxy_header
+from supervisor.protocols.tls.context import TlsContext
+from supervisor.protocols.tls.transport import TlsTransport
+from supervisor.settings import Settings, StartupError
+
+if TYPE_CHECKING:
+    from supervisor.protocols.http2.connection import Http2Connection
+
+logger = logging.getLogger("supervisor")
+
+_HTTP2_START = b"PRI * HTTP/2.0"
+
+
+class Offer(NamedTuple):
+    """What a release speaks besides plain HTTP/1."""
+
+    tls: TlsContext | None
+    http2: type[Http2Connection] | None
+
+    @classmethod
+    def load(cls, settings: Settings) -> Offer:
+        """Raises StartupError."""
+        # Any of these, so that a forgotten certificate cannot leave the server speaking plain text.
+        files = settings.ssl_certfile, settings.ssl_keyfile, settings.ssl_ca_certs
+        wants_tls = any(file is not None for file in files) or settings.ssl_cert_reqs != "none"
+        return cls(TlsContext(settings) if wants_tls else None, _load_http2(settings))
+
+
+def _load_http2(settings: Settings) -> type[Http2Connection] | None:
+    if not settings.http2:
+        return None
+    try:
+        from supervisor.protocols.http2.connection import Http2Connection
+    except ImportError:
+        raise StartupError("--http2 needs a package that is missing: pip install jh2") from None
+    return Http2Connection
+
+
+class Opening(Connection):
+    __slots__ = ("_client", "_input", "_offer", "_parser", "_server", "_step")
+
+    _has_warned = False
+
+    def __init__(
+        self, offer: Offer, host: Host, sock: socket.socket, parser: HeadParser, client: Peer, server: Peer
+    ) -> None:
+        super().__init__(host, sock)
+        self._offer = offer
+        self._parser = parser
+        self._client = client
+        self._server = server
+        self._input = bytearray()
+        self._step: Callable[[Opening], None] = Opening._read_proxy_header
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if self._server is None:
+            self._server = transport.get_extra_info("sockname")[:2]
+        self.deadline = self.host.ticks + self.host.header_ticks
+        if not self.host.settings.proxy_protocol:
+            self._begin()
+        elif not self._parser.trust.covers(self._client):
+            self._refuse("it is not in --forwarded-allow-ips")
+
+    def data_received(self, data: bytes) -> None:
+        if not self.ending:
+            self._input += data
+            self._step(self)
+
+    def on_deadline(self) -> None:
+        self.abort()
+
+    def stop(self, waited: float) -> None:
+        if waited > self.FIRST_REQUEST_GRACE:
+            self.abort()
+
+    def _read_proxy_header(self) -> None:
+        try:
+            header = parse_proxy_header(self._input)
+        except ProxyHeaderError as error:
+            self._refuse(str(error))
+            return
+        if header:
+            if header.client:
+                self._client, self._server = header.client, header.server
+            del self._input[: header.size]
+            self._begin()
+
+    def _refuse(self, reason: str) -> None:
+        # The first is most likely a mistake in the set-up. The rest could fill the log.
+        level = logging.DEBUG if Opening._has_warned else logging.WARNING
+        Opening._has_warned = True
+        peer = self._client[0] if self._client else "a Unix socket"
+        logger.log(level, "--proxy-protocol is on: closed a connection from %s, since %s", peer, reason)
+        self.abort()
+
+    def _begin(self) -> None:
+        if tls := self._offer.tls:
+            self.deadline = self.host.ticks + in_ticks(self.host.settings.ssl_handshake_timeout)
+            self.transport = secured = TlsTransport(self.transport, tls.context, self, self._on_secured)
+            early, self._input = self._input, bytearray()
+            if early:
+                secured.data_received(bytes(early))
+        else:
+            self._step = Opening._choose_by_first_bytes
+            self._choose_by_first_bytes()
+
+    def _on_secured(self, session: ssl.SSLObject) -> None:
+        assert self._offer.tls
+        self._hand_over(session.selected_alpn_protocol() == "h2", self._offer.tls.describe(session))
+
+    def _choose_by_first_bytes(self) -> None:
+        if not self._offer.http2 or not _HTTP2_START.startswith(self._input[: len(_HTTP2_START)]):
+            self._hand_over(False, None)
+        elif len(self._input) >= len(_HTTP2_START):
+            self._hand_over(True, None)
+
+    def _hand_over(self, is_http2: bool, tls: dict[str, Any] | None) -> None:
+        kind = self._offer.http2 if is_http2 and self._offer.http2 else HttpConnection
+        successor = kind(self.host, self.socket, self._parser, self._client, self._server, tls)
+        self.make_way()
+        self.transport.set_protocol(successor)
+        if not self.writable:
+            successor.pause_writing()
+        successor.connection_made(self.transport)
+        if self._input:
+            successor.data_received(bytes(self._input))

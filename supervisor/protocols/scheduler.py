@@ -1,0 +1,150 @@
+"""Runs the requests that one turn of the loop has read as a batch: all handlers, then all writes.
+
+Writes in a row cost about half as much as writes between handlers, mostly because they wake the reader once.
+A request that comes alone is never held.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import sys
+from collections.abc import Callable
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from supervisor.protocols.connection import Connection
+    from supervisor.protocols.exchange import Exchange
+
+_LONGEST_HOLD = 0.002
+_BURST_TIME = 0.001
+_SENT_AT_ONCE = 3
+
+
+class Meter(Protocol):
+    """Told of the work that a host does."""
+
+    @property
+    def note_request(self) -> Callable[[bytes, bytes], None]:
+        """Takes the method and target of each request as it begins."""
+
+    def requests_started(self, count: int) -> None: ...
+    def requests_finished(self, count: int) -> None: ...
+    def connection_closed(self) -> None: ...
+
+
+class Scheduler:
+    __slots__ = (
+        "_arrivals",
+        "_burst",
+        "_burst_ends",
+        "_eagerly",
+        "_endings",
+        "_heads",
+        "_held_until",
+        "_loop",
+        "_meter",
+        "_writers",
+        "context",
+        "tasks",
+        "unstarted",
+    )
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, meter: Meter) -> None:
+        self.context = contextvars.copy_context()
+        """Each request runs in a copy of this."""
+        self.tasks: dict[Exchange, asyncio.Task[None]] = {}
+        self.unstarted = 0
+        self._loop = loop
+        self._meter = meter
+        self._eagerly: dict[str, Any] = {"loop": loop, "eager_start": True}  # Or each call would build it.
+        self._arrivals: list[Exchange] = []
+        self._heads: list[Exchange] = []
+        self._endings: list[tuple[Callable[[bytes], None], bytes]] = []
+        self._writers: list[Connection] = []
+        self._held_until = self._burst_ends = 0.0
+        self._burst = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.tasks or self._arrivals)
+
+    def start_soon(self, exchange: Exchange) -> None:
+        if not self._arrivals:
+            self._loop.call_soon(self._start_arrivals, context=self.context)
+        self._arrivals.append(exchange)
+
+    def _start_arrivals(self) -> None:
+        arrivals, self._arrivals = self._arrivals, []
+        self.unstarted += len(arrivals)
+        self._meter.requests_started(len(arrivals))
+        loop, tasks = self._loop, self.tasks
+        waiting_before = len(tasks)
+        # Each is a real task, or timeouts, task groups and anyio break. An eager one that never waits
+        # spares the loop a callback and asyncio a weak reference.
+        if sys.version_info >= (3, 12) and loop.get_task_factory() is None:
+            for exchange in arrivals:
+                task = asyncio.Task(exchange.run(), **self._eagerly)
+                if not task.done():
+                    tasks[exchange] = task
+            self._flush()
+        else:
+            for exchange in arrivals:
+                if not (task := loop.create_task(exchange.run())).done():
+                    tasks[exchange] = task
+        self._meter.requests_finished(len(arrivals) - (len(tasks) - waiting_before))
+
+    def forget(self, exchange: Exchange) -> None:
+        """For a request that has had to wait, and is now over."""
+        del self.tasks[exchange]
+        self._meter.requests_finished(1)
+
+    def end_response(self, end: Callable[[bytes], None], output: bytes) -> None:
+        """Call `end(output)`: now, or, if more requests are about to run, together with theirs."""
+        endings = self._endings
+        if not endings:
+            if not self.unstarted:
+                end(output)
+                return
+            self._held_until = monotonic() + _LONGEST_HOLD
+            self._loop.call_soon(self._flush)
+        endings.append((end, output))
+        if not self.unstarted or monotonic() > self._held_until:
+            self._flush()
+
+    def _flush(self) -> None:
+        endings, self._endings = self._endings, []
+        for end, output in endings:
+            end(output)
+
+    def is_quiet(self) -> bool:
+        """Count a piece of a stream, and say whether it should leave at once. In a rapid run, a system
+        call for each would cost more than making them."""
+        if (now := monotonic()) > self._burst_ends:
+            self._burst_ends = now + _BURST_TIME
+            self._burst = 0
+        self._burst += 1
+        return self._burst <= _SENT_AT_ONCE
+
+    def flush_soon(self, connection: Connection) -> None:
+        if not self._writers:
+            self._loop.call_soon(self._flush_writers)
+        self._writers.append(connection)
+
+    def _flush_writers(self) -> None:
+        writers, self._writers = self._writers, []
+        for connection in writers:
+            connection.flush()
+
+    def flush_head_soon(self, exchange: Exchange) -> None:
+        """A head waits to share a packet with its body, but only until the handler pauses."""
+        if not self._heads:
+            self._loop.call_soon(self._flush_heads)
+        self._heads.append(exchange)
+
+    def _flush_heads(self) -> None:
+        heads, self._heads = self._heads, []
+        for exchange in heads:
+            if not exchange.head_sent:
+                exchange.flush_head()

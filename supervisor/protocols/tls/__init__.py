@@ -1,0 +1,1 @@
+"""TLS: the certificate, and encryption between a socket and the protocol above it."""

@@ -1,0 +1,1 @@
+"""WebSocket, on the sans-IO layer of the websockets package."""

@@ -1,0 +1,154 @@
+"""A WebSocket as the app sees it. Until the app accepts, it is an HTTP exchange that holds the handshake."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+from websockets.datastructures import Headers
+from websockets.extensions.permessage_deflate import ServerPerMessageDeflateFactory
+from websockets.headers import parse_subprotocol
+from websockets.http11 import Request
+from websockets.protocol import State
+
+from supervisor.protocols.asgi import AppError, ClientDisconnected, Message, Receive, Scope, Send
+from supervisor.protocols.exchange import Exchange
+from supervisor.protocols.http1.status import STATUS_LINES
+from supervisor.protocols.websocket.connection import WebSocketConnection
+from supervisor.protocols.websocket.protocol import WebSocketProtocol
+
+if TYPE_CHECKING:
+    from supervisor.protocols.http1.connection import HttpConnection
+
+_HANDSHAKE_HEADERS = (b"connection", b"upgrade", b"sec-websocket-")
+
+# A 4 KiB window keeps a socket's compression state near 50 KiB; zlib's defaults take over 300 KiB.
+_DEFLATE = ServerPerMessageDeflateFactory(
+    server_max_window_bits=12, client_max_window_bits=12, compress_settings={"memLevel": 5, "level": 1}
+)
+
+# The library reports each close at INFO and each frame at DEBUG, whatever level the app gives the root.
+_library_logger = logging.getLogger("supervisor.websockets")
+_library_logger.setLevel(logging.WARNING)
+
+
+class WebSocketExchange(Exchange):
+    __slots__ = ("_announced", "_connection", "_handshake_headers", "_protocol")
+
+    link: HttpConnection
+
+    async def run(self) -> None:
+        self._announced = False
+        self._connection: WebSocketConnection | None = None
+        self.app = self._call_app
+        await super().run()
+        del self.app  # It refers back to this object.
+
+    async def _call_app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._check_handshake():
+            return
+        await self.host.app(scope, receive, send)
+        if self._connection:
+            self._connection.close_for_app(1000, "")
+        elif not self.status and not self._hung_up:
+            self.answer(403, "Forbidden")
+
+    def _check_handshake(self) -> bool:
+        settings = self.host.settings
+        self._protocol = WebSocketProtocol(
+            extensions=[_DEFLATE] if settings.ws_per_message_deflate else None,
+            state=State.OPEN,
+            max_size=settings.ws_max_size,
+            logger=_library_logger,
+        )
+        scope = self.scope
+        headers = Headers(
+            (name.decode(), value.decode("latin-1"))
+            for name, value in scope["headers"]
+            if name.startswith(_HANDSHAKE_HEADERS)
+        )
+        if self.method != b"GET":
+            self.answer(405, "A WebSocket handshake must be a GET", (b"allow", b"GET"))
+            return False
+        response = self._protocol.accept(Request("/", headers))
+        if response.status_code != 101:
+            self.answer(400, response.body.decode().rstrip(), (b"sec-websocket-version", b"13"))
+            return False
+        self._handshake_headers = [
+            (name.lower().encode(), value.encode())
+            for name, value in response.headers.raw_items()
+            if name != "Date"
+        ]
+        del scope["method"]
+        scope["type"] = "websocket"
+        scope["scheme"] = "wss" if scope["scheme"] == "https" else "ws"
+        scope["asgi"] = {"version": "3.0", "spec_version": "2.5"}
+        tls = scope["extensions"].get("tls")
+        scope["extensions"] = {"websocket.http.response": {}} | ({"tls": tls} if tls else {})
+        scope["subprotocols"] = [
+            name for value in headers.get_all("sec-websocket-protocol") for name in parse_subprotocol(value)
+        ]
+        return True
+
+    async def receive(self) -> Message:
+        if not self._announced:
+            self._announced = True
+            return {"type": "websocket.connect"}
+        while (connection := self._connection) is None:
+            if self.done or self._hung_up:
+                return {"type": "websocket.disconnect", "code": 1006, "reason": ""}
+            await self.wait_for_news()
+        while (message := connection.next_message()) is None:
+            await connection.readers.wait(self.host.loop)
+        return message
+
+    async def send(self, message: Message) -> None:
+        kind = message["type"]
+        if connection := self._connection:
+            if kind == "websocket.send":
+                connection.send(message.get("text"), message.get("bytes"))
+                if connection.must_pace():
+                    await connection.pace()
+            elif kind == "websocket.close":
+                connection.close_for_app(message.get("code") or 1000, message.get("reason") or "")
+            else:
+                raise AppError(f"unexpected ASGI message {kind!r}: the WebSocket is accepted")
+        elif kind in ("websocket.http.response.start", "websocket.http.response.body"):
+            await super().send(message | {"type": kind.removeprefix("websocket.")})
+        elif kind == "websocket.accept" and not self.status:
+            self._accept(message)
+        elif kind == "websocket.close":
+            if not self.status:
+                self.answer(403, "Forbidden")
+        else:
+            raise AppError(f"unexpected ASGI message {kind!r}: the WebSocket is not accepted")
+
+    def _accept(self, message: Message) -> None:
+        if self._hung_up or self.link.transport.is_closing():
+            self.hang_up()
+            raise ClientDisconnected("the client left during the WebSocket handshake")
+        headers = [*self._handshake_headers, *(message.get("headers") or ())]
+        if subprotocol := message.get("subprotocol"):
+            headers.append((b"sec-websocket-protocol", subprotocol.encode()))
+        lines, _, _ = self.host.render(headers, self.host.date_line)
+        self.status = 101
+        self.head_sent = True
+        self._finish()
+        del self._handshake_headers
+        if self.link.expects_continue:
+            self.link.inform(100, b"")
+        transport, early_input = self.link.give_up()
+        self._connection = WebSocketConnection(
+            self.host, self.link.socket, transport, self._protocol, self.hang_up
+        )
+        if not self.link.writable:
+            self._connection.pause_writing()
+        transport.write(STATUS_LINES[101] + lines + b"\r\n")
+        if early_input:
+            self._connection.data_received(early_input)
+
+    def app_failed(self) -> None:
+        if self._connection:
+            self._connection.close_for_app(1011, "")
+        else:
+            super().app_failed()
