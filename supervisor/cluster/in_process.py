@@ -1,0 +1,80 @@
+"""`cluster.local()`: the master's engine in a thread, behind the same kind of channel."""
+
+import asyncio
+import socket
+import threading
+from concurrent.futures import Future
+from typing import Self
+
+from supervisor.cluster.current import install, is_attached
+from supervisor.cluster.link import Link
+from supervisor.cluster.remote import link_over
+from supervisor.ipc.channel import Channel
+from supervisor.ipc.cluster import ClusterRequest
+from supervisor.settings import parse_settings
+
+
+class local:
+    """Gives this process a fresh, private back end, as if it were the only worker. For an app's tests.
+
+    Use it with `with` or `async with`. It serves every thread and event loop in the process.
+    """
+
+    def __init__(
+        self, *, state_memory: int | str | None = None, rate_limit_memory: int | str | None = None
+    ) -> None:
+        self._settings = parse_settings(
+            {"app": "local:app", "state_memory": state_memory, "rate_limit_memory": rate_limit_memory}
+        )
+
+    def drain(self) -> None:
+        """Act as a worker that has been told to retire."""
+        self._link.draining.set()
+
+    def __enter__(self) -> Self:
+        if is_attached():
+            raise RuntimeError("cluster.local() cannot be used in a worker or inside another cluster.local()")
+        started: Future[Link] = Future()
+        self._thread = threading.Thread(target=self._run, args=[started], name="cluster.local", daemon=True)
+        self._thread.start()
+        self._link = started.result()
+        install(self._link)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        install(None)
+        self._link.loop.call_soon_threadsafe(self._stopping.set)
+        self._thread.join()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+    def _run(self, started: Future[Link]) -> None:
+        try:
+            asyncio.run(self._serve(started))
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    async def _serve(self, started: Future[Link]) -> None:
+        # Workers import this module and never need the engine.
+        from supervisor.store.engine import Engine
+
+        loop = asyncio.get_running_loop()
+        self._stopping = asyncio.Event()
+        near, far = socket.socketpair()
+        engine = Engine(loop, self._settings.state_memory, self._settings.rate_limit_memory)
+        served = Channel(loop, far, ClusterRequest, lambda request: member.handle(request), lambda: None)
+        member = engine.join(served, slot=0, release=1)
+        member.serve()
+        link, channel = link_over(loop, near)
+        link.shared_memory = engine.shared_memory
+        started.set_result(link)
+        await self._stopping.wait()
+        await link.close()
+        channel.close()
+        member.leave()
