@@ -1,0 +1,121 @@
+"""A status as text."""
+
+from supervisor.ipc.status import Offender, OffloadStatus, Status, WorkerStatus
+
+_COLUMNS = ("SLOT", "PID", "RELEASE", "STATE", "UP", "CONNS", "ACTIVE", "REQUESTS", "CPU", "RSS", "PRIVATE")
+_BLOCKED = 1.0
+
+
+def render_status(status: Status) -> str:
+    release = f"release {status.release} from {status.directory}" if status.release else "no release yet"
+    shared = status.shared_state
+    lines = [
+        f"{status.app} is {status.state} on {', '.join(status.addresses)}",
+        f"Master {status.pid}, up {duration(status.uptime)}, {release}",
+        f"Shared state in {shared.backend}"
+        + f": {shared.keys} keys, {mebibytes(shared.memory)}" * bool(shared.keys),
+        "",
+        *table([(*_COLUMNS, "RESTARTS", "OLDEST REQUEST", "LAST EXIT"), *map(_row, status.workers)]),
+    ]
+    for worker in status.workers:
+        if worker.blocked_by:
+            lines.append(f"Worker {worker.slot} is blocked by {worker.blocked_by}")
+        if worker.changed_code:
+            lines.append(f"Worker {worker.slot} loaded code newer than its release: {worker.changed_code}")
+    if shared.overload_switch != "auto":
+        lines.append(
+            f"The overload switch is {shared.overload_switch}: `supervisor overload auto` releases it"
+        )
+    lines += _offload(status.offload)
+    if status.worst_offenders:
+        lines += ["", f"Stalls: {status.stall_count}. The worst offenders:"]
+        lines += table(
+            [("TOTAL", "WORST", "TIMES", "ROUTE", "PLACE"), *map(_offender, status.worst_offenders)]
+        )
+    if status.last_reload_error:
+        lines += ["", f"The last reload failed. {status.last_reload_error}"]
+    return "\n".join(lines)
+
+
+def _row(worker: WorkerStatus) -> tuple[object, ...]:
+    return (
+        worker.slot,
+        worker.pid or "-",
+        worker.release,
+        f"blocked {duration(worker.blocked_for)}" if worker.blocked_for >= _BLOCKED else worker.state,
+        duration(worker.uptime),
+        worker.connections,
+        worker.in_flight,
+        worker.requests,
+        f"{worker.cpu_percent:.0f}%",
+        mebibytes(worker.rss),
+        mebibytes(worker.private_memory),
+        worker.restarts,
+        f"{duration(worker.oldest_request_age)} {worker.oldest_request[:40]}"
+        if worker.oldest_request
+        else "-",
+        worker.last_exit or "-",
+    )
+
+
+def _offload(offload: OffloadStatus) -> list[str]:
+    if not (offload.processes or offload.waiting or offload.learned_routes):
+        return []
+    rows = [
+        (
+            each.slot,
+            each.pid or "-",
+            each.release,
+            each.state,
+            each.in_flight,
+            each.requests,
+            f"{each.cpu_percent:.0f}%",
+            mebibytes(each.private_memory),
+            each.restarts,
+            each.last_exit or "-",
+        )
+        for each in offload.processes
+    ]
+    return [
+        "",
+        f"Offload pool: {offload.waiting} jobs waiting",
+        *table(
+            [
+                (
+                    "SLOT",
+                    "PID",
+                    "RELEASE",
+                    "STATE",
+                    "ACTIVE",
+                    "JOBS",
+                    "CPU",
+                    "PRIVATE",
+                    "RESTARTS",
+                    "LAST EXIT",
+                ),
+                *rows,
+            ]
+        ),
+        *(f"Learned: {route}" for route in offload.learned_routes),
+    ]
+
+
+def _offender(offender: Offender) -> tuple[object, ...]:
+    seconds = f"{offender.total_seconds:.1f}s", f"{offender.worst_seconds * 1000:.0f}ms"
+    return *seconds, offender.count, offender.route or "-", offender.place
+
+
+def table(rows: list[tuple[object, ...]]) -> list[str]:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows]
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def mebibytes(count: int) -> str:
+    return f"{count / 2**20:.1f}M"

@@ -1,0 +1,256 @@
+"""Carries out the lifecycle's actions on real processes, and reports back what they do."""
+
+import asyncio
+import itertools
+import os
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+from supervisor.ipc import kernel, messages
+from supervisor.ipc.cluster import ClusterMessage
+from supervisor.ipc.logs import printable
+from supervisor.ipc.scoreboard import Scoreboard
+from supervisor.master.child import ChildProcess, describe_exit
+from supervisor.master.hub import Hub
+from supervisor.master.job_queues import JobQueues
+from supervisor.master.lifecycle import actions, events
+from supervisor.master.listeners import Listeners
+from supervisor.master.observing.telemetry import Telemetry
+from supervisor.master.output import Output
+from supervisor.master.releases import Releases
+
+_LAST_READS = 256
+_EXIT_POLL = 0.02
+
+
+class Children:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        listeners: Listeners,
+        releases: Releases,
+        hub: Hub,
+        log: Output,
+        access_log: Output,
+        report: Callable[[events.Event], None],
+    ) -> None:
+        self.processes: dict[int, ChildProcess] = {}
+        self.seated: dict[int, ChildProcess] = {}
+        self._loop = loop
+        self._listeners = listeners
+        self._releases = releases
+        self._hub = hub
+        self._log = log
+        self._access_log = access_log
+        self._report = report
+        self._board_file = Scoreboard.create_file()
+        self.board = Scoreboard(self._board_file)
+        self._handoff = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._inspections: set[asyncio.Task[None]] = set()
+        self.job_queues = JobQueues(loop, report)
+        self.telemetry = Telemetry(self.seated, report)
+        kernel.adopt_orphans()
+
+    def perform(self, action: actions.Action) -> None:
+        process = self.processes.get(getattr(action, "child", 0))
+        match action:
+            case actions.StartTemplate() | actions.ForkWorker():
+                self._start(action)
+            case actions.Promote() if process and process.member:
+                process.is_promoted = True
+                self.telemetry.tell_rules(process)
+                process.channel.send(messages.Serve())
+                process.channel.flush()
+                if not process.in_pool:  # Which keeps singletons out of the pool.
+                    process.member.serve()
+            case actions.Retire(_, deadline, stopping) if process and process.member:
+                # Before its first pulse it is importing the app, and has nothing to shut down.
+                if process.seat is not None and self.board.pulse(process.seat):
+                    process.channel.send(messages.Drain(deadline, stopping))
+                    process.member.drain()
+                else:
+                    self._kill(process)
+            case actions.WindDown() if process:
+                process.channel.send(messages.WindDown())
+            case actions.Inspect() if process:
+                self._inspections.add(task := self._loop.create_task(self._inspect(process)))
+                task.add_done_callback(self._inspections.discard)
+            case actions.Kill() if process:
+                self._kill(process)
+            case actions.ForgetRelease(release):
+                self._releases.forget(release)
+                self._hub.forget_release(release)
+                self.job_queues.forget(release)
+            case actions.FailJobs(release):
+                self.job_queues.of(release).fail_all()
+            case actions.CloseListeners():
+                self._listeners.close()
+
+    def accept_queues(self) -> dict[str, int]:
+        """How many connections wait on each TCP listener, where the system tells."""
+        waiting = {}
+        for address, listener in zip(self._listeners.addresses, self._listeners.sockets, strict=True):
+            with suppress(OSError, AttributeError):
+                # For a listener, Linux puts the count in tcp_info's field for unacknowledged packets.
+                info = listener.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 32)
+                waiting[address] = struct.unpack_from("I", info, 24)[0]
+        return waiting
+
+    # Starting
+
+    def _start(self, action: actions.StartTemplate | actions.ForkWorker) -> None:
+        process = None
+        try:
+            settings = self._releases.pin(action.release).load.settings
+            process = ChildProcess(self._loop, action.child, settings, self._on_message, self._on_close)
+            self.processes[process.id] = process
+            if isinstance(action, actions.StartTemplate):
+                self._start_template(process, action.release)
+            else:
+                self._fork_worker(process, action)
+            process.close_far_ends()
+        except OSError as error:
+            cause = f"the process could not be started: {error}"
+            if process and process.pid:
+                self._report(events.ChildFailed(process.id, cause))
+            elif process:
+                self._remove(process, cause)
+            else:
+                self._report(events.ChildExited(action.child, cause))
+
+    def _start_template(self, process: ChildProcess, release: int) -> None:
+        channel, stack_pipe = process.far_ends
+        process.pid = self._releases.start_template(release, channel)
+        process.channel.send_descriptors(self._releases.pin(release).load, [stack_pipe])
+
+    def _fork_worker(self, process: ChildProcess, action: actions.ForkWorker) -> None:
+        process.slot, process.release, process.in_pool = action.slot, action.release, action.in_pool
+        process.seat = next(seat for seat in itertools.count() if seat not in self.seated)
+        process.member = self._hub.join(
+            process.channel, slot=None if action.in_pool else action.slot, release=action.release
+        )
+        self.board.clear(process.seat)
+        self.seated[process.seat] = process
+        self.board.extent = max(self.seated) + 1
+        if template := self.processes.get(action.template):
+            template.channel.send_descriptors(messages.Fork(), process.far_ends)
+
+    def _greet(self, process: ChildProcess, hello: messages.Hello) -> None:
+        process.pid = hello.pid
+        process.greeted = True
+        if hello.protocol != messages.PROTOCOL:
+            reason = "it has another version of asgi-supervisor than the master: restart the server instead"
+            self._report(events.ChildFailed(process.id, reason))
+            process.kill()
+        elif process.slot is not None and process.seat is not None:
+            # Only now, so that no listener is ever held by a process that the master could not kill.
+            try:
+                jobs = self.job_queues.of(process.release)
+                sockets = [jobs.sender, jobs.receiver]
+                if not process.in_pool:
+                    sockets += [*self._handoff, *self._listeners.sockets]
+                assignment = messages.Assign(process.slot, process.seat, process.in_pool)
+                process.channel.send_descriptors(
+                    assignment,
+                    [self._board_file, self._hub.shared_memory, *(each.fileno() for each in sockets)],
+                )
+            except OSError as error:
+                self._report(events.ChildFailed(process.id, f"it could not be given the sockets: {error}"))
+                process.kill()
+
+    # Listening
+
+    def _on_message(self, process: ChildProcess, message: object) -> None:
+        if isinstance(message, ClusterMessage):
+            if process.member:
+                process.member.handle(message)
+            return
+        match message:
+            case messages.Access(lines):
+                self._access_log.write(lines)
+            case messages.Wake(seat) if seat in self.seated:
+                self._nudge(self.seated[seat], message)
+            case messages.Log(text):
+                self._log.write(text)
+            case messages.Hello():
+                self._greet(process, message)
+            case messages.Ready(changed_code):
+                self._report(events.ChildReady(process.id, changed_code))
+            case messages.Failed(reason):
+                self._report(events.ChildFailed(process.id, reason))
+            case messages.Leave():
+                self._report(events.LeaveAsked(process.id))
+            case _:
+                self.telemetry.handle(process, message)
+
+    def _nudge(self, worker: ChildProcess, message: messages.Wake) -> None:
+        # Nudges for a worker that is not reading would only pile up.
+        if worker.is_promoted and not worker.channel.backlog:
+            worker.channel.send(message)
+            worker.channel.flush()
+
+    async def _inspect(self, process: ChildProcess) -> None:
+        self._report(events.Inspected(process.id, await self.stacks(process)))
+
+    async def stacks(self, process: ChildProcess) -> str:
+        text, is_complete = await process.stacks()
+        if not is_complete:
+            request = self.board.last_request(process.seat) if process.seat is not None else ""
+            place = (
+                "Event loop, inside C code" if text else "No answer: the process is stopped or just starting"
+            )
+            text = f"{place}{f'; the last request to begin was {request}' if request else ''}\n{text}"
+        return printable(text.rstrip())
+
+    # Ending
+
+    def reap(self) -> None:
+        """Collect every process that has exited, including orphans that the app left."""
+        with suppress(ChildProcessError):
+            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = exited
+                for process in [each for each in self.processes.values() if each.pid is None]:
+                    process.channel.read()  # Its greeting may be waiting.
+                for process in [each for each in self.processes.values() if each.pid == pid]:
+                    self._remove(process, describe_exit(status), is_clean=status == 0)
+
+    def _kill(self, process: ChildProcess) -> None:
+        if process.pid:
+            process.kill()
+        else:
+            # Not forked yet, or yet to greet. It has been given nothing, and exits when its channel closes.
+            self._remove(process, "it was dismissed", is_clean=True)
+
+    def _on_close(self, process: ChildProcess) -> None:
+        if process.pid is None:
+            self._remove(process, "the template could not fork it")
+        elif not kernel.CAN_ADOPT and process.slot is not None:
+            self._poll_exit(process)
+
+    def _poll_exit(self, process: ChildProcess) -> None:
+        """For systems on which a worker is not the master's child, and its exit status is lost."""
+        try:
+            os.kill(process.pid or 0, 0)
+        except OSError:
+            self._remove(process, "this system does not tell how", is_clean=True)
+        else:
+            self._loop.call_later(_EXIT_POLL, self._poll_exit, process)
+
+    def _remove(self, process: ChildProcess, cause: str, is_clean: bool = False) -> None:
+        if self.processes.pop(process.id, None) is None:
+            return
+        # Its last words come first: writes to shared state, logs, and why it failed.
+        for _ in range(_LAST_READS if process.greeted or process.pid else 0):
+            if not process.channel.read():
+                break
+        process.close()
+        self.telemetry.app_metrics.retire(process.id)
+        if process.member:
+            process.member.leave()
+        if process.seat is not None:
+            del self.seated[process.seat]
+            self.board.clear(process.seat)
+            self.board.extent = max(self.seated, default=-1) + 1
+        self._report(events.ChildExited(process.id, cause, is_clean))

@@ -1,0 +1,46 @@
+"""Reads the settings for each release, and keeps those that only a restart can change."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from supervisor.master import file_watcher
+from supervisor.master.hub import check_settings
+from supervisor.settings import OPTIONS, Settings
+from supervisor.settings.sources import Configuration, Sources
+
+
+class Configurator:
+    def __init__(self, arguments: Mapping[str, object], import_path: Sequence[str] = ()) -> None:
+        """`import_path` is a host program's own."""
+        self._sources = Sources(arguments)
+        self._import_path = import_path
+        self.folder: Path = self._sources.folder
+        self.first = self._read()
+        check_settings(self.first.settings)
+        if self.first.settings.reload:
+            file_watcher.check_available()
+
+    @property
+    def files(self) -> list[str]:
+        """Those that a reload reads again."""
+        settings = self.first.settings
+        named = [(self.folder, settings.config), (self.folder / settings.chdir, settings.env_file)]
+        return [str(folder / name) for folder, name in named if name]
+
+    def reread(self, running: Settings) -> tuple[Configuration, list[str], list[str]]:
+        """With the keys of the changes that it has, and of those that need a restart. Raises StartupError."""
+        fresh = self._read()
+        changed = [name for name in OPTIONS if getattr(fresh.settings, name) != getattr(running, name)]
+        held = {name: getattr(running, name) for name in changed if OPTIONS[name].restart}
+        return (
+            fresh._replace(settings=replace(fresh.settings, **held)),
+            [name.replace("_", "-") for name in changed if name not in held],
+            [name.replace("_", "-") for name in held],
+        )
+
+    def _read(self) -> Configuration:
+        found = self._sources.read()
+        import_path = (*found.settings.import_path, *self._import_path)
+        return found._replace(settings=replace(found.settings, import_path=import_path))

@@ -1,0 +1,160 @@
+"""Answers the commands on the control socket."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from supervisor.ipc import control
+from supervisor.ipc.channel import Channel
+from supervisor.ipc.cluster import ClusterMessage
+from supervisor.ipc.framing import Message
+from supervisor.master.handover import Handover
+from supervisor.master.hub import Hub, Member
+from supervisor.master.lifecycle import actions, events
+from supervisor.master.lifecycle.machine import Lifecycle
+from supervisor.master.observing.reports import Reports
+from supervisor.settings import MAX_WORKERS
+
+_MAX_CLIENTS = 256
+_MAX_BACKLOG = 64 * 1024 * 1024
+_MAX_OPEN_REQUESTS = 64
+_ACCEPT_PAUSE = 0.5
+
+
+class _Client:
+    channel: Channel
+    member: Member
+
+    def __init__(self) -> None:
+        self.awaits: type[Message] | None = None
+        self.tasks: set[asyncio.Task[None]] = set()
+
+
+class ControlServer:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        lifecycle: Lifecycle,
+        handover: Handover,
+        reports: Reports,
+        hub: Hub,
+        report: Callable[[events.Event], None],
+        reload: Callable[[], str | None],
+    ) -> None:
+        """`reload` begins one, or returns why it cannot."""
+        self._reload = reload
+        self._loop = loop
+        self._lifecycle = lifecycle
+        self._handover = handover
+        self._reports = reports
+        self._hub = hub
+        self._report = report
+        self._clients: set[_Client] = set()
+
+    def listen(self, listener: socket.socket) -> None:
+        self._loop.add_reader(listener.fileno(), self._accept, listener)
+
+    def perform(self, action: actions.Action) -> None:
+        match action:
+            case actions.Say(text, level) if level < logging.ERROR:
+                for client in self._clients:
+                    if client.awaits:
+                        client.channel.send(control.Progress(text))
+            case actions.ReloadEnded(ok, text):
+                self._conclude(control.Reload, ok, text)
+            case actions.RefillFailed(reason):
+                self._conclude(control.Scale, False, reason)
+            case actions.Exit():
+                self._conclude(control.Stop, True, "Stopped")
+
+    def conclude_scaling(self) -> None:
+        if self._lifecycle.stopping:
+            self._conclude(control.Scale, False, "the server is stopping")
+        elif self._lifecycle.at_strength:
+            self._conclude(control.Scale, True, f"Workers serving: {self._lifecycle.fleet.wanted}")
+
+    def _conclude(self, request: type[Message], ok: bool, text: str) -> None:
+        for client in self._clients:
+            if client.awaits is request:
+                client.awaits = None
+                answer = partial(client.channel.send_now, control.Outcome(ok, text))
+                if ok:
+                    self._handover.after(answer)
+                else:
+                    answer()
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            sock, _ = listener.accept()
+        except BlockingIOError:
+            return
+        except OSError:
+            self._loop.remove_reader(listener.fileno())
+            self._loop.call_later(_ACCEPT_PAUSE, self.listen, listener)
+            return
+        client = _Client()
+        client.channel = Channel(
+            self._loop,
+            sock,
+            control.ControlRequest,
+            lambda message: self._on_message(client, message),
+            lambda: self._drop(client),
+        )
+        client.member = self._hub.join(client.channel, slot=None, release=None)
+        self._clients.add(client)
+        if len(self._clients) > _MAX_CLIENTS:
+            self._refuse(client, f"the control socket has more than {_MAX_CLIENTS} clients")
+
+    def _refuse(self, client: _Client, reason: str) -> None:
+        client.channel.send(control.Outcome(False, reason))
+        client.channel.flush()
+        self._drop(client)
+
+    def _drop(self, client: _Client) -> None:
+        if client in self._clients:
+            self._clients.remove(client)
+            client.channel.close()
+            client.member.leave()
+
+    def _on_message(self, client: _Client, message: Message) -> None:
+        if client not in self._clients:
+            return
+        if isinstance(message, ClusterMessage):
+            client.member.handle(message)
+            return
+        if client.channel.backlog > _MAX_BACKLOG or len(client.tasks) >= _MAX_OPEN_REQUESTS:
+            self._refuse(client, "too many requests without reading the answers")
+            return
+        match message:
+            case control.AskStatus():
+                self._run(client, self._send_status(client))
+            case control.AskStacks():
+                self._run(client, self._send_stacks(client))
+            case control.Scale(workers) if not 1 <= workers <= MAX_WORKERS:
+                client.channel.send(control.Outcome(False, f"the count must be from 1 to {MAX_WORKERS}"))
+            case control.Scale(workers):
+                self._begin(client, message, events.ScaleAsked(workers))
+            case control.Reload():
+                client.awaits = control.Reload
+                if refusal := self._reload():
+                    client.awaits = None
+                    client.channel.send(control.Outcome(False, refusal))
+            case control.Stop():
+                self._begin(client, message, events.StopAsked())
+
+    def _begin(self, client: _Client, request: Message, event: events.Event) -> None:
+        client.awaits = type(request)
+        self._report(event)
+
+    def _run(self, client: _Client, work: Coroutine[Any, Any, None]) -> None:
+        client.tasks.add(task := self._loop.create_task(work))
+        task.add_done_callback(client.tasks.discard)
+
+    async def _send_status(self, client: _Client) -> None:
+        client.channel.send(control.StatusReport(await self._reports.status()))
+
+    async def _send_stacks(self, client: _Client) -> None:
+        client.channel.send(control.Outcome(True, await self._reports.stacks()))

@@ -1,0 +1,86 @@
+"""What the lifecycle asks the master to do."""
+
+import logging
+
+from msgspec import Struct
+
+
+class Action(Struct):
+    pass
+
+
+class StartTemplate(Action):
+    child: int
+    release: int
+
+
+class ForkWorker(Action):
+    child: int
+    template: int
+    release: int
+    slot: int
+    in_pool: bool
+
+
+class Promote(Action):
+    child: int
+
+
+class Retire(Action):
+    child: int
+    deadline: float
+    stopping: bool
+
+
+class Inspect(Action):
+    """Fetch its stacks, and answer with Inspected unless it exits first."""
+
+    child: int
+
+
+class Kill(Action):
+    child: int
+
+
+class ForgetRelease(Action):
+    release: int
+
+
+class WindDown(Action):
+    """Tell a pool process that all its workers are draining."""
+
+    child: int
+
+
+class FailJobs(Action):
+    """Empty the release's job queue."""
+
+    release: int
+
+
+class CloseListeners(Action):
+    pass
+
+
+class Say(Action):
+    text: str
+    level: int = logging.INFO
+
+
+class Started(Action):
+    """The first release serves."""
+
+
+class ReloadEnded(Action):
+    ok: bool
+    text: str
+
+
+class RefillFailed(Action):
+    """A worker of the serving release did not start. It will be tried again."""
+
+    reason: str
+
+
+class Exit(Action):
+    failure: str | None

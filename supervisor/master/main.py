@@ -1,0 +1,278 @@
+"""The master's one loop. Signals, exits, messages, timers and commands all become lifecycle events."""
+
+import asyncio
+import logging
+import os
+import random
+import resource
+import signal
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING
+
+import uvloop
+from msgspec.structs import replace
+from setproctitle import setproctitle
+
+from supervisor.ipc.logs import LoggedError
+from supervisor.ipc.privileges import assume_identity
+from supervisor.ipc.signals import MASTER_SIGNALS
+from supervisor.master import file_watcher
+from supervisor.master.children import Children
+from supervisor.master.configurator import Configurator
+from supervisor.master.control import ControlServer
+from supervisor.master.control_socket import ControlSocket
+from supervisor.master.cores import worker_count
+from supervisor.master.handover import Handover
+from supervisor.master.hub import Hub
+from supervisor.master.lifecycle import actions, events
+from supervisor.master.lifecycle.machine import Lifecycle
+from supervisor.master.listeners import Listeners, inherited_descriptors
+from supervisor.master.observing import monitor
+from supervisor.master.observing.reports import Reports
+from supervisor.master.output import Logs
+from supervisor.master.releases import Releases
+from supervisor.master.systemd import ServiceManager
+from supervisor.settings import MAX_WORKERS, Settings, StartupError
+from supervisor.settings.values import InheritedAddress
+
+if TYPE_CHECKING:
+    from supervisor.master.host import Host
+
+logger = logging.getLogger("supervisor")
+
+
+def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> None:
+    """Make this process the master, until it is stopped. Raises StartupError if it never becomes ready."""
+    _fill_closed_streams()
+    configurator = Configurator(arguments, host.launch.import_path if host else ())
+    settings = configurator.first.settings
+    inherited_descriptors(settings)
+    systemd = ServiceManager(host.service_pid if host else os.getpid())
+    signal.pthread_sigmask(signal.SIG_BLOCK, MASTER_SIGNALS)
+    _raise_descriptor_limit()
+    activated = [each for each in systemd.descriptors if InheritedAddress(each) != settings.admin_address]
+    with ExitStack() as cleanup:
+        listeners = cleanup.enter_context(closing(Listeners(settings, activated)))
+        control = cleanup.enter_context(closing(ControlSocket(settings.control)))
+        admin = cleanup.enter_context(closing(_admin_listeners(settings))) if settings.admin else None
+        if settings.pid_file:
+            from supervisor.master.pid_file import PidFile
+
+            cleanup.enter_context(closing(PidFile(configurator.folder / settings.pid_file)))
+        # Whatever needs root comes before this line. Log files come after it, or they could not reopen.
+        assume_identity(settings)
+        logs = cleanup.enter_context(closing(Logs(settings, configurator.folder)))
+        loop = uvloop.new_event_loop()
+        master = Master(loop, configurator, listeners, logs, systemd, host)
+        failure = loop.run_until_complete(master.run(control, admin, cleanup))
+        if failure and (settings.log_file or settings.log_format == "json"):
+            logger.critical("Cannot start: %s", failure)
+            if not settings.log_file:
+                raise LoggedError(failure)
+    if failure:
+        raise StartupError(failure)
+
+
+def _admin_listeners(settings: Settings) -> Listeners:
+    return Listeners(replace(settings, bind=(settings.admin,), share_port=False))
+
+
+def _fill_closed_streams() -> None:
+    """Or a socket would get the number of one, and the log lines with it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def _raise_descriptor_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, and refuses more than OPEN_MAX.
+    soft = 10240 if hard == resource.RLIM_INFINITY else hard
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+class Master:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        configurator: Configurator,
+        listeners: Listeners,
+        logs: Logs,
+        systemd: ServiceManager,
+        host: "Host | None",
+    ) -> None:
+        self._loop = loop
+        self._configurator = configurator
+        self._settings = settings = configurator.first.settings
+        self._listeners = listeners
+        self._logs = logs
+        self._systemd = systemd
+        self._host = host
+        count, self._count_reason = worker_count(settings, configurator.first.origins.get("workers"))
+        self._releases = Releases(configurator.folder, configurator.first)
+        hub = Hub(loop, settings)
+        self._lifecycle = Lifecycle(settings, count, random.Random())
+        self._children = Children(
+            loop, listeners, self._releases, hub, logs.messages, logs.access, self._handle
+        )
+        self._monitor = monitor.Monitor(loop, self._children, watch_memory=bool(settings.max_memory))
+        self._reports = Reports(
+            self._lifecycle, self._children, self._monitor, self._releases, hub, listeners.addresses
+        )
+        self._handover = Handover(loop, self._lifecycle.fleet, self._children)
+        self._control = ControlServer(
+            loop, self._lifecycle, self._handover, self._reports, hub, self._handle, self._reload
+        )
+        self._events: deque[events.Event] = deque()
+        self._stop_signals = 0
+        self._outcome: asyncio.Future[str | None] = loop.create_future()
+
+    async def run(self, control: ControlSocket, admin: Listeners | None, cleanup: ExitStack) -> str | None:
+        setproctitle(f"supervisor: master {self._settings.app}")
+        if control.file:
+            self._control.listen(control.file.socket)
+        else:
+            logger.warning("No folder can hold the control socket, so only signals work: give --control")
+        if admin:
+            from supervisor.master.observing.admin import AdminServer
+
+            self._admin = AdminServer(self._loop, self._reports, admin.sockets)
+            self._reports.admin_addresses = admin.addresses
+        if self._host:
+            self._host.attach(
+                self._loop,
+                self._lifecycle.fleet,
+                self._children,
+                self._releases,
+                self._handover,
+                self._handle,
+            )
+            self._host.bound(self._listeners.addresses, control.file.path if control.file else None)
+        if self._settings.reload:
+            watcher = file_watcher.FileWatcher(
+                self._releases.app_directory,
+                self._configurator.files,
+                lambda path: self._loop.call_soon_threadsafe(self._on_file_change, path),
+            )
+            cleanup.callback(watcher.close)
+        self._handle_signals()
+        self._handle(events.ReloadAsked())
+        self._sample()
+        return await self._outcome
+
+    def _handle_signals(self) -> None:
+        add = self._loop.add_signal_handler
+        add(signal.SIGTERM, self._on_stop_signal)
+        add(signal.SIGINT, self._on_stop_signal)
+        add(signal.SIGHUP, self._reload)
+        add(signal.SIGTTIN, self._scale_by, 1)
+        add(signal.SIGTTOU, self._scale_by, -1)
+        add(signal.SIGUSR1, self._logs.reopen)
+        # uvloop keeps SIGCHLD from add_signal_handler, for subprocesses that this loop never starts.
+        signal.signal(signal.SIGCHLD, lambda *_: self._loop.call_soon_threadsafe(self._children.reap))
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def _on_stop_signal(self) -> None:
+        self._stop_signals += 1
+        self._handle(events.StopAsked(at_once=self._stop_signals > 1))
+
+    def _scale_by(self, change: int) -> None:
+        self._handle(events.ScaleAsked(min(max(self._lifecycle.fleet.wanted + change, 1), MAX_WORKERS)))
+
+    def _on_file_change(self, path: str) -> None:
+        logger.info("%s changed", path)
+        self._reload()
+
+    def _reload(self) -> str | None:
+        """Begin a release with the settings as they are now, or else say why not."""
+        try:
+            configuration, changed, held = self._configurator.reread(self._settings)
+            self._releases.stage(configuration)
+        # Not only StartupError: a library first needed now may have gone with an old release.
+        except Exception as error:
+            return self._refuse_reload(error)
+        if changed:
+            self._perform(actions.Say(f"Changed settings: {', '.join(changed)}"))
+        if held:
+            self._perform(actions.Say(f"These changes need a restart: {', '.join(held)}", logging.WARNING))
+        self._handle(events.ReloadAsked(configuration.settings))
+        return None
+
+    def _refuse_reload(self, error: Exception) -> str:
+        current = self._lifecycle.fleet.current
+        text = f"{f'Release {current.number} keeps serving' if current else 'No reload'}, because {error}"
+        logger.error("%s", text)
+        self._reports.last_reload_error = text
+        self._systemd.note_refused_reload()
+        if self._host:
+            self._host.perform(actions.ReloadEnded(False, text))
+        return text
+
+    def _adopt(self, settings: Settings) -> None:
+        """Only once their release serves, so that one that fails changes nothing."""
+        before, self._settings = self._settings, settings
+        logger.setLevel(settings.log_level.upper())
+        self._monitor.watch_memory = bool(settings.max_memory)
+        if settings.workers != before.workers:
+            self._handle(events.ScaleAsked(worker_count(settings)[0]))
+
+    def _sample(self) -> None:
+        self._loop.call_later(monitor.INTERVAL, self._sample)
+        self._handle(events.Sampled(self._monitor.sample()))
+
+    def _handle(self, event: events.Event) -> None:
+        # An action may cause an event, which must wait until the actions before it are done.
+        self._events.append(event)
+        if len(self._events) > 1:
+            return
+        while self._events:
+            try:
+                if self._host:
+                    self._host.observe(self._events[0])
+                for action in self._lifecycle.handle(self._events[0], time.monotonic()):
+                    self._perform(action)
+            except Exception:
+                # Only its kind: an event may hold the settings, and they a password.
+                logger.exception("Internal error while handling %s", type(self._events[0]).__name__)
+            self._events.popleft()
+        self._control.conclude_scaling()
+        self._tell_systemd()
+
+    def _tell_systemd(self) -> None:
+        error = self._reports.last_reload_error
+        self._systemd.update(self._lifecycle, self._listeners.addresses, error, self._handover.is_pending)
+
+    def _perform(self, action: actions.Action) -> None:
+        match action:
+            case actions.Say(text, level):
+                logger.log(level, "%s", text)
+            case actions.Started():
+                self._announce()
+            case actions.ReloadEnded(ok, text):
+                self._reports.last_reload_error = None if ok else text
+                if ok and (current := self._lifecycle.fleet.current) and current.number > 1:
+                    logger.info("%s", text)
+                    self._adopt(current.settings)
+                    self._handover.after(lambda: self._loop.call_soon(self._tell_systemd))
+            case actions.Exit(failure):
+                self._handover.poll()  # The loop will not turn again.
+                self._outcome.set_result(failure)
+        self._children.perform(action)
+        self._control.perform(action)
+        if self._host:
+            self._host.perform(action)
+
+    def _announce(self) -> None:
+        scheme = "https" if self._settings.ssl_certfile else "http"
+        urls = ", ".join(
+            each if each.startswith("unix:") else f"{scheme}://{each}" for each in self._listeners.addresses
+        )
+        count = self._lifecycle.fleet.wanted
+        workers = f"{count} worker{'s' * (count > 1)}"
+        logger.info("Serving %s on %s with %s (%s)", self._settings.app, urls, workers, self._count_reason)
+        if self._reports.admin_addresses:
+            logger.info("Health and metrics are on %s", ", ".join(self._reports.admin_addresses))

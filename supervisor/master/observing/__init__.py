@@ -1,0 +1,1 @@
+"""What the master knows of its children, and how it shows that: status, health and metrics."""

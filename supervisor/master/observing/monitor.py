@@ -1,0 +1,104 @@
+"""Watches workers from outside: their pulse on the scoreboard, and their CPU and memory."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import psutil
+
+from supervisor.master.children import Children
+from supervisor.master.lifecycle.events import Sample
+
+INTERVAL = 0.1
+_PULSE_PERIOD = 0.25
+_MEMORY_PERIOD = 0.5
+
+
+class Usage(NamedTuple):
+    cpu_seconds: float = 0.0
+    rss: int = 0
+    private_memory: int = 0
+
+
+@dataclass
+class Vitals:
+    cpu_mark: tuple[float, float]
+    """The time and the CPU seconds from which `cpu_percent` is counted next."""
+    usage: Usage = field(default_factory=Usage)
+    cpu_percent: float = 0.0
+    measured_serving: bool = False
+    pulse: int = 0
+    silent_for: float = 0.0
+
+    def record(self, usage: Usage, now: float, is_serving: bool) -> None:
+        self.usage = usage
+        self.measured_serving |= is_serving
+        then, spent = self.cpu_mark
+        if now - then >= _MEMORY_PERIOD:  # The kernel counts in steps too coarse for a shorter span.
+            self.cpu_percent = 100 * (usage.cpu_seconds - spent) / (now - then)
+            self.cpu_mark = now, usage.cpu_seconds
+
+    @property
+    def blocked_for(self) -> float:
+        return max(self.silent_for - _PULSE_PERIOD, 0.0)
+
+
+class Monitor:
+    def __init__(self, loop: asyncio.AbstractEventLoop, children: Children, watch_memory: bool) -> None:
+        self._vitals: dict[int, Vitals] = {}
+        self._loop = loop
+        self._children = children
+        self.watch_memory = watch_memory
+        self._sampled_at = self._measured_at = loop.time()
+        self._measuring: asyncio.Task[None] | None = None
+
+    def vitals(self, child: int) -> Vitals:
+        if child not in self._vitals:
+            self._vitals[child] = Vitals((self._loop.time(), 0.0))
+        return self._vitals[child]
+
+    def sample(self) -> dict[int, Sample]:
+        now = self._loop.time()
+        # If the master itself was paused, the workers may have been too, and are not to blame.
+        elapsed = min(now - self._sampled_at, 5 * INTERVAL)
+        self._sampled_at = now
+        samples = {}
+        is_due = now - self._measured_at >= _MEMORY_PERIOD
+        for seat, process in self._children.seated.items():
+            reading = self._children.board.read(seat)
+            vitals = self.vitals(process.id)
+            # Before its first pulse a worker is importing the app, which has a limit of its own.
+            is_silent = reading.pulse == vitals.pulse and reading.pulse > 0
+            vitals.silent_for = vitals.silent_for + elapsed if is_silent else 0.0
+            vitals.pulse = reading.pulse
+            memory = vitals.usage.private_memory if vitals.measured_serving else None
+            samples[process.id] = Sample(vitals.blocked_for, reading.started, memory)
+            is_due |= process.is_promoted and memory is None
+        self._vitals = {child: self._vitals[child] for child in samples}
+        if self.watch_memory and is_due:
+            self.measure()
+        return samples
+
+    def measure(self) -> asyncio.Task[None]:
+        if self._measuring is None or self._measuring.done():
+            self._measured_at = self._loop.time()
+            self._measuring = self._loop.create_task(self._measure())
+        return self._measuring
+
+    async def _measure(self) -> None:
+        pids = {process.id: process.pid for process in self._children.seated.values() if process.pid}
+        serving = {process.id for process in self._children.seated.values() if process.is_promoted}
+        # In a thread: private memory takes a walk of the page tables, under a lock that the worker may hold.
+        for child, usage in (await asyncio.to_thread(_read_usage, pids)).items():
+            self.vitals(child).record(usage, self._loop.time(), child in serving)
+
+
+def _read_usage(pids: dict[int, int]) -> dict[int, Usage]:
+    found = {}
+    for child, pid in pids.items():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            memory = process.memory_full_info()
+            found[child] = Usage(sum(process.cpu_times()[:2]), memory.rss, memory.uss)
+    return found

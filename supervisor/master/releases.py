@@ -1,0 +1,94 @@
+"""Pins a release to its settings, its variables, and the folders that its symlinks name as it begins."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from supervisor.ipc.messages import TEMPLATE_CHANNEL, Load
+from supervisor.ipc.signals import CHILD_SIGNALS
+from supervisor.settings import StartupError
+from supervisor.settings.sources import Configuration
+
+
+class Pinned(NamedTuple):
+    python: str
+    load: Load
+    variables: dict[str, str]
+
+
+class Releases:
+    def __init__(self, folder: Path, configuration: Configuration) -> None:
+        """`folder` is the one in which the server started, with its symlinks unresolved."""
+        self.fork_template: Callable[[int, dict[str, str]], int] | None = None
+        """Takes the place of a new interpreter when the app is an object."""
+        self._folder = folder
+        self._pinned: dict[int, Pinned] = {}
+        # Once only, and now: by the next release the symlink that leads to this interpreter has moved.
+        self._python = _logical_python(self._folders(configuration))
+        self.stage(configuration)
+
+    @property
+    def working_directory(self) -> str:
+        return os.path.realpath(self._folders(self._staged)[0])
+
+    @property
+    def app_directory(self) -> str:
+        return os.path.realpath(self._folders(self._staged)[1])
+
+    def stage(self, configuration: Configuration) -> None:
+        """Use this for the releases that begin from now on. Raises StartupError."""
+        for flag, folder in zip(("--chdir", "--app-dir"), self._folders(configuration), strict=True):
+            if not os.path.isdir(folder):
+                raise StartupError(f"{flag} {folder} is not a folder")
+        self._staged = configuration
+
+    def pin(self, release: int) -> Pinned:
+        if release not in self._pinned:
+            settings, _, variables = self._staged
+            load = Load(settings, release, time.time(), self.working_directory, self.app_directory)
+            # The last link stays: it is what makes a virtual environment's interpreter find its packages.
+            python = os.path.join(os.path.realpath(self._python.parent), self._python.name)
+            self._pinned[release] = Pinned(python, load, variables)
+        return self._pinned[release]
+
+    def start_template(self, release: int, channel: int) -> int:
+        """Returns the pid. A new interpreter, not a fork: the master may run an older version."""
+        if self.fork_template:
+            return self.fork_template(channel, self._environment(release))
+        return self.spawn(release, "supervisor.worker", channel)
+
+    def spawn(self, release: int, module: str, channel: int) -> int:
+        python = self.pin(release).python
+        return os.posix_spawn(
+            python,
+            [python, *["-O"] * sys.flags.optimize, "-P", "-m", module],
+            self._environment(release),
+            file_actions=[(os.POSIX_SPAWN_DUP2, channel, TEMPLATE_CHANNEL)],
+            setsigmask=CHILD_SIGNALS,
+        )
+
+    def forget(self, release: int) -> None:
+        self._pinned.pop(release, None)
+
+    def _environment(self, release: int) -> dict[str, str]:
+        # The app gets the env file's own bytes, even under a locale that could not encode its text.
+        added = self.pin(release).variables.items()
+        return {os.fsdecode(name.encode()): os.fsdecode(value.encode()) for name, value in added} | os.environ
+
+    def _folders(self, configuration: Configuration) -> tuple[Path, Path]:
+        working = self._folder / configuration.settings.chdir
+        return working, working / configuration.settings.app_dir
+
+
+def _logical_python(folders: tuple[Path, Path]) -> Path:
+    """A virtual environment inside the release is taken from each new release in turn."""
+    python = Path(sys.executable)
+    real = Path(os.path.realpath(python.parent), python.name)
+    for folder in reversed(folders):
+        for level in (folder, *folder.parents):
+            if os.path.islink(level) and real.is_relative_to(target := os.path.realpath(level)):
+                return level / real.relative_to(target)
+    return python

@@ -1,0 +1,39 @@
+"""The child of `supervisor check`: loads the app as a worker would, short of lifespan, and reports."""
+
+import asyncio
+import os
+import signal
+
+from supervisor.ipc import kernel
+from supervisor.ipc.messages import TEMPLATE_CHANNEL, Failed, Load, Ready
+from supervisor.ipc.privileges import assume_identity
+from supervisor.worker import template
+from supervisor.worker.app import loading
+
+
+async def _build(target: object, load: Load) -> None:
+    loading.build_app(target, load.settings)
+
+
+def main() -> None:
+    os.dup2(2, 1)  # What the app prints stays out of the report.
+    channel = template.greet(TEMPLATE_CHANNEL)
+    load: Load = channel.receive()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    try:
+        assume_identity(load.settings)
+        kernel.die_with_parent()
+        target = template.prepare(load, lambda text: print(text, end="", flush=True))
+        if target is None:
+            template.configure_logging(load.settings)
+            target = loading.import_target(load).target
+        asyncio.run(_build(target, load))
+    except BaseException as error:
+        channel.send(Failed(loading.describe_failure(error)))
+    else:
+        channel.send(Ready())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

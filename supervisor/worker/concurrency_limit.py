@@ -1,0 +1,28 @@
+"""--limit-concurrency."""
+
+from http import HTTPStatus
+
+from supervisor.protocols.asgi import App, Receive, Scope, Send
+from supervisor.throttle.refusal import refuse
+
+
+class ConcurrencyLimit:
+    """WebSockets do not count: an open one is mostly idle."""
+
+    def __init__(self, app: App, limit: int) -> None:
+        self._app = app
+        self._room = limit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+        elif not self._room:
+            await refuse(
+                scope, receive, send, HTTPStatus.SERVICE_UNAVAILABLE, 1, "too many requests are in progress"
+            )
+        else:
+            self._room -= 1
+            try:
+                await self._app(scope, receive, send)
+            finally:
+                self._room += 1

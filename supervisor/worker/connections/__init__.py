@@ -1,0 +1,1 @@
+"""Taking connections, sharing them with other workers, and letting go of them."""

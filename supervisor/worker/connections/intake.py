@@ -1,0 +1,108 @@
+"""Takes connections from the listeners and the handoff queue, and puts them on the loop."""
+
+import os
+import socket
+from collections.abc import Callable, Coroutine
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from supervisor.ipc.scoreboard import Seat
+from supervisor.protocols.asgi import Peer
+from supervisor.protocols.connection import Connection
+from supervisor.protocols.host import Host
+from supervisor.protocols.http1.connection import HttpConnection
+from supervisor.protocols.http1.head import HeadParser
+from supervisor.protocols.opening import Offer, Opening
+from supervisor.protocols.response_headers import renderer
+from supervisor.settings import Settings
+from supervisor.worker.connections.handoff import Handoff
+
+
+@cache
+def prepare(settings: Settings) -> Offer:
+    """Load, once per release, what its workers need for their connections. Raises StartupError."""
+    renderer(settings.header)
+    return Offer.load(settings)
+
+
+class Source(NamedTuple):
+    socket: socket.socket
+    take: Callable[[], None]
+    """Takes one connection. Raises BlockingIOError if none waits."""
+    lasting: bool
+    """Its connections are known to stay."""
+
+
+class _Accepted(socket.socket):
+    """A socket without the Python layer's conversions, which cost more than accepting it."""
+
+    __init__ = socket.SocketType.__init__
+    family = socket.SocketType.family  # type: ignore[assignment]
+    type = socket.SocketType.type  # type: ignore[assignment]
+    _io_refs = 0
+    _closed = False
+
+
+class Intake:
+    def __init__(self, host: Host, seat: Seat, listeners: list[socket.socket], handoff: Handoff) -> None:
+        self._host = host
+        self._seat = seat
+        self._handoff = handoff
+        self._parser = HeadParser(host.settings)
+        self._offer = prepare(host.settings)
+        has_opening = any(self._offer) or host.settings.proxy_protocol
+        self._greet = partial(Opening, self._offer) if has_opening else HttpConnection
+        self.sources = [Source(each, self._acceptor(each), lasting=False) for each in listeners]
+        self.sources.append(Source(handoff.receiver, self._take_moved, lasting=True))
+
+    def adopt_own(self, sock: socket.socket) -> None:
+        """Serve plain HTTP to this process itself, as if it had passed whatever others must pass first."""
+        tls = self._offer.tls.blank_description if self._offer.tls else None
+        here = ("127.0.0.1", 0)
+        self._attach(HttpConnection(self._host, sock, self._parser, here, here, tls), sock)
+
+    def _attach(self, connection: Connection, sock: socket.socket) -> None:
+        # This coroutine does all its work before it first waits, and a task to run it would cost as much.
+        attaching = self._host.loop.connect_accepted_socket(lambda: connection, sock)
+        try:
+            attached = attaching.send(None)
+        except OSError:
+            sock.close()
+            raise
+        self._seat.connection_opened()
+        attached.add_done_callback(partial(_finish, attaching))
+
+    def _acceptor(self, listener: socket.socket) -> Callable[[], None]:
+        family = listener.family
+        server = _local_address(listener)
+        if server and server[0] in ("0.0.0.0", "::"):
+            server = None  # Differs by connection.
+        accept: Callable[[], tuple[int, Any]] = listener._accept  # type: ignore[attr-defined]
+        wrap = partial(_Accepted, int(family), int(socket.SOCK_STREAM), 0)
+        is_unix = family == socket.AF_UNIX
+        greet, host, parser = self._greet, self._host, self._parser
+
+        def take() -> None:
+            descriptor, peer = accept()
+            sock = wrap(descriptor)
+            self._attach(greet(host, sock, parser, None if is_unix else peer[:2], server), sock)
+
+        return take
+
+    def _take_moved(self) -> None:
+        sock, client, server, used = self._handoff.take()
+        connection = HttpConnection(self._host, sock, self._parser, client, server)
+        connection.used = used
+        self._attach(connection, sock)
+
+
+def _finish(attaching: Coroutine[Any, Any, Any], _: object) -> None:
+    try:
+        attaching.send(None)
+    except StopIteration:
+        pass
+
+
+def _local_address(sock: socket.socket) -> Peer:
+    name = sock.getsockname()
+    return name[:2] if isinstance(name, tuple) else (os.fsdecode(name), None)

@@ -1,0 +1,81 @@
+"""How a template makes workers."""
+
+import os
+import select
+import socket
+import time
+from contextlib import suppress
+
+from setproctitle import setproctitle
+
+from supervisor.ipc import kernel
+from supervisor.ipc.blocking import BlockingChannel
+from supervisor.ipc.framing import encode_frame
+from supervisor.ipc.messages import Fork, Load
+
+_SPARE_DELAY = 0.5
+
+
+def fork_on_request(channel: BlockingChannel, load: Load) -> list[int]:
+    """Returns only in a new worker, with its descriptors. Raises EOFError when there is no more to do."""
+    spare: socket.socket | None = None
+    while True:
+        # With the app loaded, forking is half the time that a crash costs, so one fork is done ahead.
+        if load.settings.preload and not spare and not _is_asked_within(channel, _SPARE_DELAY):
+            spare, far_end = socket.socketpair()
+            if _fork(channel):
+                spare.close()
+                setproctitle(f"supervisor: spare {load.release} {load.settings.app}")
+                with far_end:
+                    return _await_request(BlockingChannel(far_end, Fork))
+            far_end.close()
+        descriptors = _await_request(channel)
+        is_placed = spare is not None and _hand_over(spare, descriptors)
+        spare = None
+        # If a fork fails, the master sees the worker's channel close.
+        if not is_placed and _fork(channel):
+            return descriptors
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _is_asked_within(channel: BlockingChannel, seconds: float) -> bool:
+    poller = select.poll()
+    poller.register(channel.socket, select.POLLIN)
+    return bool(poller.poll(seconds * 1000))
+
+
+def _await_request(channel: BlockingChannel) -> list[int]:
+    channel.receive()
+    return channel.take_descriptors()
+
+
+def _hand_over(spare: socket.socket, descriptors: list[int]) -> bool:
+    with spare, suppress(OSError):  # It has been killed.
+        return bool(socket.send_fds(spare, [encode_frame([Fork()])], descriptors))
+    return False
+
+
+def _fork(channel: BlockingChannel) -> bool:
+    with suppress(OSError):
+        if fork_orphan():
+            channel.socket.close()
+            return True
+    return False
+
+
+def fork_orphan() -> bool:
+    """Fork twice, so that the master adopts the worker, and it outlives this template. True in the worker."""
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return False
+    go_between = os.getpid()
+    with suppress(OSError):
+        if os.fork() == 0:
+            # The death signal follows the present parent. Should the master be dead already, the
+            # worker's greeting goes unanswered.
+            while os.getppid() == go_between:
+                time.sleep(0.0001)
+            kernel.die_with_parent()
+            return True
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""A child's logs, and where they meet the app's own."""

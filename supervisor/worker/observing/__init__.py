@@ -1,0 +1,1 @@
+"""What a child finds out about itself: stalls, stacks and metrics."""

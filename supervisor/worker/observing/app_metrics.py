@@ -1,0 +1,64 @@
+"""Reads the app's own prometheus_client metrics, for the master to merge with those of the other workers."""
+
+import asyncio
+import logging
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from supervisor.ipc.messages import AppMetrics, Family
+
+logger = logging.getLogger("supervisor")
+
+_MAX_SAMPLES = 50_000
+
+
+class MetricsReader:
+    def __init__(self, loop: asyncio.AbstractEventLoop, send: Callable[[AppMetrics], None]) -> None:
+        self._loop = loop
+        self._send = send
+        self._has_warned = self._is_final = False
+
+    def report_soon(self) -> None:
+        if "prometheus_client" in sys.modules:
+            # A collector may be slow, or query a database. The app's own threads may all be taken.
+            threading.Thread(target=self._read_in_thread, name="supervisor metrics", daemon=True).start()
+        else:
+            self._report([], None)
+
+    def report_last(self) -> None:
+        self._report(*_read())
+        self._is_final = True  # A thread may still come back with an older reading.
+
+    def _read_in_thread(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._report, *_read())
+
+    def _report(self, families: list[Family], trouble: str | None) -> None:
+        if self._is_final:
+            return
+        self._send(AppMetrics(families))
+        if trouble and not self._has_warned:
+            self._has_warned = True
+            logger.warning("Some of the app's metrics are left out of /metrics: %s", trouble)
+
+
+def _read() -> tuple[list[Family], str | None]:
+    families: list[Family] = []
+    room = _MAX_SAMPLES
+    try:
+        # Only an app that has imported the library can have metrics in it.
+        library = sys.modules.get("prometheus_client")
+        for metric in library.REGISTRY.collect() if library else ():
+            samples = [
+                (each.name, {str(name): str(text) for name, text in each.labels.items()}, float(each.value))
+                for each in metric.samples
+                if each.name != f"{metric.name}_created"
+            ]
+            families.append(Family(metric.name, metric.type, metric.documentation, samples[:room]))
+            if (room := room - len(samples)) < 0:
+                return families, f"there are more than {_MAX_SAMPLES} samples, from {metric.name} on"
+    except Exception as error:
+        return families, repr(error)
+    return families, None

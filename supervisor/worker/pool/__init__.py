@@ -1,0 +1,1 @@
+"""The offload pool's processes, and a worker's relay to them."""

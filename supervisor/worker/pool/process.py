@@ -1,0 +1,165 @@
+"""A process of the offload pool: holds the app and its lifespan, takes a job whenever its loop is free."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import socket
+import time
+from collections.abc import Coroutine
+from contextlib import closing, suppress
+from typing import Any
+
+from supervisor.ipc.messages import Drain, Ran
+from supervisor.ipc.routes import route_of
+from supervisor.offload import current
+from supervisor.offload.jobs import Call, Ending, Request
+from supervisor.offload.link import JobLink, LinkClosed
+from supervisor.offload.parcels import Packing, Raised, unpack
+from supervisor.protocols.asgi import App
+from supervisor.protocols.exchange import current_request
+from supervisor.worker.observing import frames
+from supervisor.worker.pool.jobs import FunctionRunner, RelayedRequest, unless_abandoned
+from supervisor.worker.process import AppProcess
+
+_NICENESS = 10
+_TURNS_TO_BEGIN = 8
+_EXIT_POLL = 0.01
+# A client that only half-closes looks like one that left, so a job that has hardly waited still runs.
+_STALE_AFTER = 0.1
+
+
+class PoolProcess(AppProcess):
+    role = "offload"
+
+    def prepare(self) -> None:
+        os.nice(_NICENESS)
+        # A job that waited for the pool from inside it could wait for ever.
+        current.install(current.run_in_thread)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._functions = FunctionRunner()
+        self._is_taking = False
+
+    async def start(self, app: App, state: dict[str, Any]) -> None:
+        self._app = app
+        self._state = state
+
+    def serve(self) -> None:
+        self._is_taking = True
+        self.loop.add_reader(self.job_queue.receiver.fileno(), self._take)
+
+    def begin_draining(self, order: Drain) -> None:
+        if self._is_taking:
+            self._is_taking = False
+            self.loop.remove_reader(self.job_queue.receiver.fileno())
+
+    async def drain(self) -> None:
+        while self._tasks and time.monotonic() < self.drain_deadline:
+            await asyncio.sleep(_EXIT_POLL)
+
+    def _take(self) -> None:
+        if (descriptor := self.job_queue.take()) is not None:
+            sock = socket.SocketType(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
+            self._read_job(JobLink(self.loop, sock), is_waiting=False)
+
+    def _read_job(self, link: JobLink, is_waiting: bool) -> None:
+        if is_waiting:
+            self.loop.remove_reader(link.descriptor)
+        try:
+            if (parcel := link.poll()) is None:
+                self.loop.add_reader(link.descriptor, self._read_job, link, True)
+                return
+            job = unpack(*parcel)
+        except BaseException as error:
+            self._end(link, Raised.of(error))
+            return
+        if isinstance(job, Request):
+            self._hold_off()
+            self._spawn(self._run_request(job, link))
+        else:
+            contextvars.copy_context().run(self._run_call, job, link)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self.loop.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def _note_start(self, method: bytes, target: bytes) -> None:
+        self.seat.requests_started(1)
+        self.seat.note_request(method, target)
+        current_request.set(frames.Request(method, target, time.monotonic()))
+
+    def _run_call(self, call: Call, link: JobLink) -> None:
+        self._note_start(b"call", getattr(call[0], "__qualname__", "").encode())
+        ending: Ending
+        try:
+            result = self._functions.run(call, link)
+            if result is not None and inspect.isawaitable(result):
+                self._spawn(self._await_call(result, link))
+                return
+            ending = (result,)
+        except BaseException as error:
+            ending = Raised.of(error)
+        self.seat.requests_finished(1)
+        self._end(link, ending)
+
+    async def _await_call(self, work: Any, link: JobLink) -> None:
+        ending: Ending
+        try:
+            ending = (await unless_abandoned(work, link),)
+        except BaseException as error:
+            ending = Raised.of(error)
+        self.seat.requests_finished(1)
+        self._end(link, ending)
+
+    def _end(self, link: JobLink, ending: Ending) -> None:
+        """Send a call's ending, and with it this end of the link, for the caller to use again."""
+        try:
+            try:
+                packing = Packing(ending)
+            except Exception as error:
+                packing = Packing(Raised.of(error))
+            link.start(packing, returning_self=True)
+        except OSError:
+            link.close()
+            return
+        if link.unsent:
+            self._spawn(self._flush_and_close(link))
+        else:
+            link.close()
+
+    async def _flush_and_close(self, link: JobLink) -> None:
+        with closing(link), suppress(LinkClosed):
+            await link.flush()
+
+    async def _run_request(self, request: Request, link: JobLink) -> None:
+        scope: dict[str, Any] = request.scope | {"state": self._state.copy()}
+        method, path = scope["method"], scope["path"].removeprefix(scope["root_path"])
+        self._note_start(method.encode(), scope["raw_path"].removeprefix(self.settings.root_path.encode()))
+        # Under overload, answering clients that have given up would leave no time for the others.
+        is_stale = method in ("GET", "HEAD") and time.monotonic() - request.queued_at > _STALE_AFTER
+        ending: Ending = (None,)
+        try:
+            if not link.peer_has_left(or_stopped_sending=is_stale):
+                await RelayedRequest(request, link).run(self._app, scope)
+                if self.learns_routes:
+                    self.channel.send(
+                        Ran(request.rule, route_of(method, path, scope.get("path_params") or {}))
+                    )
+        except BaseException as error:
+            ending = Raised.of(error)
+        self.seat.requests_finished(1)
+        with closing(link), suppress(LinkClosed):
+            await link.send(ending)
+
+    def _hold_off(self) -> None:
+        """Middleware takes a few turns of the loop to reach the handler. Were this process to take more
+        jobs meanwhile, they would queue behind a heavy one while other processes stood idle."""
+        if self._is_taking:
+            self.loop.remove_reader(self.job_queue.receiver.fileno())
+            self._take_again(_TURNS_TO_BEGIN)
+
+    def _take_again(self, turns: int) -> None:
+        if turns:
+            self.loop.call_soon(self._take_again, turns - 1)
+        elif self._is_taking:
+            self.serve()

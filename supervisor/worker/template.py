@@ -1,0 +1,105 @@
+"""A release's template: loads the server code, and with --preload the app, then only forks."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from setproctitle import setproctitle
+
+from supervisor.ipc import kernel
+from supervisor.ipc.blocking import BlockingChannel
+from supervisor.ipc.messages import PROTOCOL, TEMPLATE_CHANNEL, Failed, FromMaster, Hello, Load, Log, Ready
+from supervisor.ipc.signals import GROUP_SIGNALS
+from supervisor.settings import Settings, StartupError
+from supervisor.worker.app import fork_safety, loading
+from supervisor.worker.connections import intake
+from supervisor.worker.forking import fork_on_request
+from supervisor.worker.logs.app_logging import route_server_logs
+from supervisor.worker.observing import stacks
+from supervisor.worker.service import run_worker
+
+
+def main(descriptor: int = TEMPLATE_CHANNEL) -> int:
+    kernel.die_with_parent()
+    # A terminal signals the whole process group, and only the master should act. SIG_IGN would do that
+    # too, but programs that the app starts would inherit it.
+    for number in GROUP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    try:
+        channel = greet(descriptor)
+        load: Load = channel.receive()
+        stacks.answer_on(*channel.take_descriptors())
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        setproctitle(f"supervisor: template {load.release} {load.settings.app}")
+        try:
+            preloaded = prepare(load, lambda text: channel.send(Log(text)))
+        except BaseException as error:
+            _fail(channel, error)
+        channel.send(Ready())
+        flush_streams()  # Or each worker would print it again.
+        worker_channel, stack_pipe = fork_on_request(channel, load)
+
+        stacks.answer_on(stack_pipe)
+        channel = greet(worker_channel)
+        assignment = channel.receive()
+        if not load.settings.preload:
+            try:
+                configure_logging(load.settings)
+            except StartupError as error:
+                _fail(channel, error)
+    except (EOFError, ConnectionError):
+        # No exit handlers: those of a preloaded app would clean up what workers still use.
+        os._exit(0)
+    return run_worker(channel, load, assignment, preloaded)
+
+
+def _fail(channel: BlockingChannel, error: BaseException) -> NoReturn:
+    channel.send(Failed(loading.describe_failure(error)))
+    flush_streams()
+    os._exit(1)
+
+
+def greet(descriptor: int) -> BlockingChannel:
+    os.set_inheritable(descriptor, False)
+    channel = BlockingChannel(socket.socket(fileno=descriptor), FromMaster)
+    channel.send(Hello(PROTOCOL, os.getpid()))
+    return channel
+
+
+def prepare(load: Load, write_log: Callable[[str], None]) -> object | None:
+    """Returns the app, if it is to be preloaded."""
+    try:
+        os.chdir(load.working_directory)
+    except OSError as error:
+        raise StartupError(f"cannot work in {load.working_directory}: {error.strerror}") from None
+    os.environ["PWD"] = load.working_directory
+    sys.path.insert(0, load.app_directory)
+    sys.path += [each for each in map(os.path.abspath, load.settings.import_path) if each not in sys.path]
+    intake.prepare(load.settings)
+    gc.freeze()
+    gc.enable()
+    if not load.settings.preload:
+        return None
+    with fork_safety.checked():
+        configure_logging(load.settings)
+        route_server_logs("template", load.settings, write_log)
+        return loading.import_target(load).target
+
+
+def configure_logging(settings: Settings) -> None:
+    """Just before the app's import, in the same process: a handler may hold a thread or a connection."""
+    if settings.log_config:
+        from supervisor.worker.logs.log_config import apply_log_config
+
+        apply_log_config(settings.log_config)
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError, ValueError):
+            stream.flush()
