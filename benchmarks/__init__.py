@@ -1,0 +1,1 @@
+"""Measurements of this server beside its peers. Start them with benchmarks/run."""

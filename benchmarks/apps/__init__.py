@@ -1,0 +1,1 @@
+"""The apps that the benchmarks serve. Every server gets the same ones."""
