@@ -128,6 +128,10 @@ class Connection(asyncio.Protocol):
         if data and not self.ending and not self.transport.is_closing():
             self.transport.write(data)
 
+    def end_response(self) -> None:
+        """Called by the scheduler when a finished response may leave."""
+        self.flush()
+
     def pause_writing(self) -> None:
         self.writable = False
         self._unsent = -1

@@ -2,23 +2,27 @@
 
 import asyncio
 import logging
-import os
 from contextvars import ContextVar
 from time import monotonic
 from typing import Protocol
 
-from supervisor.protocols.asgi import AppError, ClientDisconnected, Message, Scope, as_bytes, is_disconnect
-from supervisor.protocols.files import opened
+from supervisor.protocols.asgi import (
+    App,
+    AppError,
+    ClientDisconnected,
+    Message,
+    Scope,
+    as_bytes,
+    is_disconnect,
+)
+from supervisor.protocols.extensions import send_extension
 from supervisor.protocols.host import Host, in_ticks
-from supervisor.protocols.response_headers import list_items, render
+from supervisor.protocols.refusal import PLAIN_TEXT
 from supervisor.protocols.waiters import Waiters
 
 logger = logging.getLogger("supervisor")
 
-PLAIN_TEXT = (b"content-type", b"text/plain; charset=utf-8")
 _BODILESS = frozenset((204, 205, 304))
-_FILE_PIECE = 64 * 1024
-_FILE_TURN = 1024 * 1024
 _MOST_CHUNKS = 256
 _CLIENT_LEFT = 499
 
@@ -61,14 +65,12 @@ class Link(Protocol):
 
 class Exchange:
     __slots__ = (
-        "_awaits_trailers",
         "_body_complete",
         "_body_delivered",
         "_chunks",
         "_hung_up",
-        "_lost_at",
         "_waiters",
-        "app",
+        "awaits_trailers",
         "bodiless",
         "buffered",
         "bytes_sent",
@@ -79,6 +81,7 @@ class Exchange:
         "host",
         "length",
         "link",
+        "lost_at",
         "method",
         "scope",
         "started_at",
@@ -94,13 +97,12 @@ class Exchange:
     length: int | None
     trailer_lines: bytes | None
     """None unless the app has announced trailers."""
-    _awaits_trailers: bool
+    awaits_trailers: bool
 
     def __init__(
         self, host: Host, link: Link, scope: Scope, method: bytes, target: bytes, has_body: bool
     ) -> None:
         self.host = host
-        self.app = host.app
         self.link = link
         self.scope = scope
         # Kept apart from the scope, which the app may change.
@@ -110,22 +112,21 @@ class Exchange:
         self.head_sent = self.done = self._body_delivered = self._hung_up = False
         self._body_complete = not has_body
         self._chunks: list[bytes] = []
-        self._lost_at: int | None = None
+        self.lost_at: int | None = None
         self._waiters: Waiters | None = None
-        self.started_at = monotonic()
-        host.scheduler.start_soon(self)
+        self.started_at = host.scheduler.start_soon(self)
 
     def __str__(self) -> str:
         return (self.method + b" " + self.target.partition(b"?")[0]).decode("ascii", "backslashreplace")
 
-    async def run(self) -> None:
+    async def run(self, app: App) -> None:
         host = self.host
         scheduler = host.scheduler
         scheduler.unstarted -= 1
         host.note_request(self.method, self.target)
         current_request.set(self)
         try:
-            await self.app(self.scope, self.receive, self.send)
+            await app(self.scope, self.receive, self.send)
         except BaseException as error:  # Even SystemExit: one handler must not end the others.
             if not (self._hung_up and (is_disconnect(error) or isinstance(error, asyncio.CancelledError))):
                 logger.error("Exception in %s", self, exc_info=error)
@@ -147,14 +148,14 @@ class Exchange:
             return
         if self.head_sent or self._hung_up:
             self.link.abort()
-            self._finish()
+            self.finish()
         else:
             self.answer(500, "Internal Server Error")
 
     def answer(self, status: int, text: str, *headers: tuple[bytes, bytes]) -> None:
         """Respond in the app's place."""
         self._start(status, [PLAIN_TEXT, *headers])
-        self._write(text.encode() + b"\n", False)
+        self.write_body(text.encode() + b"\n", False)
 
     # Called by the link
 
@@ -180,8 +181,8 @@ class Exchange:
 
     def lose(self) -> None:
         """The client is gone."""
-        if self._lost_at is None:
-            self._lost_at = self.host.ticks
+        if self.lost_at is None:
+            self.lost_at = self.host.ticks
             self.hang_up()
 
     def stated_length(self, first_size: int, more: bool) -> int | None:
@@ -191,7 +192,7 @@ class Exchange:
         return first_size if self.length is None and not more else self.length
 
     def flush_head(self) -> None:
-        if self._lost_at is None and not self.done:
+        if self.lost_at is None and not self.done:
             self.link.write(self, b"", True)
 
     # Called by the app
@@ -220,74 +221,20 @@ class Exchange:
         if kind == "http.response.body" and self.status and not self.done:
             body = message.get("body", b"")
             more = message.get("more_body", False)
-            self._write(body if type(body) is bytes else as_bytes(body or b"", "a response body"), more)
+            self.write_body(body if type(body) is bytes else as_bytes(body or b"", "a response body"), more)
             if more:
-                if self._lost_at is not None:
-                    await self._stream_to_nobody(self._lost_at)
+                if self.lost_at is not None:
+                    await self._stream_to_nobody(self.lost_at)
                 elif self.link.must_pace():
                     await self.link.pace()
         elif kind == "http.response.start" and not self.status:
             self._start(message["status"], message.get("headers") or ())
             if message.get("trailers"):
                 self.trailer_lines = b""
-                self._awaits_trailers = False
             if self.length is None:
                 self.host.scheduler.flush_head_soon(self)
         else:
-            await self._send_extension(kind, message)
-
-    async def _send_extension(self, kind: str, message: Message) -> None:
-        is_open = self.status and not self.done
-        if kind == "http.response.pathsend" and is_open and not self.bytes_sent:
-            await self._send_file(message["path"])
-        elif kind == "http.response.trailers" and is_open and self._is_at_trailers():
-            self._send_trailers(message)
-        elif kind == "http.response.early_hint" and not self.done:
-            lines, _, _ = render([(b"link", link) for link in message["links"]], b"")
-            if lines and not self.head_sent and self._lost_at is None:
-                self.link.inform(103, lines)
-                if self.link.must_pace():
-                    await self.link.pace()
-        else:
-            phase = "complete" if self.done else "started" if self.status else "not started"
-            raise AppError(f"unexpected ASGI message {kind!r}: the response is {phase}")
-
-    def _is_at_trailers(self) -> bool:
-        return self.trailer_lines is not None and self._awaits_trailers
-
-    def _send_trailers(self, message: Message) -> None:
-        lines, _, _ = render(message.get("headers") or (), b"")
-        # A client that has not said that it reads trailers may choke on them.
-        accepted = (list_items(value) for name, value in self.scope.get("headers", ()) if name == b"te")
-        if not self.bodiless and any(b"trailers" in items for items in accepted):
-            self.trailer_lines = (self.trailer_lines or b"") + lines
-        if not message.get("more_trailers"):
-            if self._lost_at is None:
-                self.link.write(self, b"", False)
-            self._finish()
-
-    async def _send_file(self, path: str) -> None:
-        with opened(path) as (descriptor, size):
-            if self.length is None:
-                self.length = size
-            if self.bodiless:
-                size = 0
-            elif size != self.length:
-                raise AppError(f"{path!r} has {size} bytes but the Content-Length is {self.length}")
-            while (left := size - self.bytes_sent) > _FILE_PIECE and self._lost_at is None:
-                if sent := self.link.write_from_file(self, descriptor, min(left - 1, _FILE_TURN)):
-                    self.bytes_sent += sent
-                elif piece := os.pread(descriptor, _FILE_PIECE, self.bytes_sent):
-                    # Also when the socket is full: what the transport then holds brings the backpressure.
-                    self._write(piece, True)
-                else:
-                    raise AppError(f"{path!r} has shrunk while it was being sent")
-                await self.link.pace()
-            if self._lost_at is None:
-                self._write(os.pread(descriptor, left, self.bytes_sent), False)
-            else:
-                self.length = self.bytes_sent
-                self._write(b"", False)
+            await send_extension(self, message)
 
     async def _stream_to_nobody(self, lost_at: int) -> None:
         if self.host.ticks - lost_at >= _ORPHAN_TICKS:
@@ -300,10 +247,11 @@ class Exchange:
         host = self.host
         self.header_lines, self.length, self.close = host.render(headers, host.date_line)
         self.trailer_lines = None
+        self.awaits_trailers = False
         self.bodiless = status in _BODILESS or self.method == b"HEAD"
         self.status = status
 
-    def _write(self, body: bytes, more: bool) -> None:
+    def write_body(self, body: bytes, more: bool) -> None:
         if self.bodiless:
             body = b""
         else:
@@ -313,15 +261,15 @@ class Exchange:
                 raise AppError(f"the response body has {sent} bytes but its Content-Length is {length}")
             self.bytes_sent = sent
         if self.trailer_lines is not None:
-            if self._awaits_trailers:
+            if self.awaits_trailers:
                 raise AppError("the response body is complete: only trailers may follow")
-            self._awaits_trailers, more = not more, True
-        if self._lost_at is None:
+            self.awaits_trailers, more = not more, True
+        if self.lost_at is None:
             self.link.write(self, body, more)
         if not more:
-            self._finish()
+            self.finish()
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         self.done = True
         if self._waiters:
             self._waiters.wake()

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import socket
+from functools import lru_cache
 from typing import NamedTuple
 
 from supervisor.protocols.asgi import Peer
@@ -26,11 +27,13 @@ class Trust:
             network = ipaddress.ip_network("::/0" if item == "*" else item, strict=False)
             first = _number(str(network.network_address)) or 0
             self._networks.append((first, ~int(network.hostmask)))
+        self._covers_host = lru_cache(256)(self._check_host)  # Asked for each request that a proxy sends.
 
     def covers(self, peer: Peer) -> bool:
-        if peer is None:
-            return self._unix
-        number = _number(peer[0].partition("%")[0])
+        return self._unix if peer is None else self._covers_host(peer[0])
+
+    def _check_host(self, host: str) -> bool:
+        number = _number(host.partition("%")[0])
         return number is not None and self._covers(number)
 
     def _covers(self, number: int) -> bool:

@@ -42,10 +42,9 @@ class Host:
     ) -> None:
         self.loop = loop
         self.settings = settings
-        self.app = app
         self.state = state
         self.meter = meter
-        self.scheduler = Scheduler(loop, meter)
+        self.scheduler = Scheduler(loop, app, meter)
         self.connections: set[Connection] = set()
         self.blocked_writers: set[Connection] = set()
         self.note_request = meter.note_request

@@ -2,22 +2,26 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from supervisor.protocols.asgi import AppError, as_bytes
 from supervisor.settings import StartupError
 
 Renderer = Callable[[Iterable[Iterable[bytes]], bytes], tuple[bytes, int | None, bool]]
+_Checked = tuple[bytes, bytes, int]
+"""A header's value, its line and its meaning."""
 
 # What a header means to the server. Zero and above is a Content-Length.
 _PLAIN, _CLOSE, _DATE = -1, -2, -3
 
-_CACHE_ENTRIES = 2048
-_LONGEST_CACHED = 256
+_CACHED_NAMES = 256
+_LONGEST_CACHED = 4096
 
 is_token = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+").fullmatch
 _is_value = re.compile(rb"[\t\x20-\x7e\x80-\xff]*").fullmatch
 _SPECIAL = frozenset((b"content-length", b"transfer-encoding", b"connection", b"date"))
-_checked: dict[tuple[bytes, bytes], tuple[bytes, int]] = {}
+_last_checked: dict[bytes, _Checked] = {}
+"""By name: most headers have the same value in every response, and the rest seldom repeat one."""
 
 
 def render(headers: Iterable[Iterable[bytes]], date_line: bytes) -> tuple[bytes, int | None, bool]:
@@ -30,9 +34,12 @@ def render(headers: Iterable[Iterable[bytes]], date_line: bytes) -> tuple[bytes,
     close = False
     for name, value in headers:
         try:
-            line, meaning = _checked.get((name, value)) or _check(name, value)
-        except (TypeError, ValueError):  # A mutable buffer has no hash.
-            line, meaning = _check(name, value)
+            checked_value, line, meaning = _last_checked[name]
+        except (KeyError, TypeError, ValueError):  # A mutable buffer has no hash.
+            _, line, meaning = _check(name, value)
+        else:
+            if value != checked_value:
+                _, line, meaning = _check(name, value)
         if meaning >= 0:
             if length is not None and length != meaning:
                 raise AppError(f"the response has two Content-Length headers: {length} and {meaning}")
@@ -53,7 +60,7 @@ def renderer(defaults: Iterable[str]) -> Renderer:
         name, _, value = default.encode().partition(b":")
         if name.lower() in _SPECIAL:
             raise StartupError(f"--header cannot set {name.decode()}: the server writes that one itself")
-        additions.append((b"\n%b:" % name.lower(), _check(name, value)[0]))
+        additions.append((b"\n%b:" % name.lower(), _check(name, value)[1]))
 
     def render_with_defaults(
         headers: Iterable[Iterable[bytes]], date_line: bytes
@@ -65,22 +72,29 @@ def renderer(defaults: Iterable[str]) -> Renderer:
     return render_with_defaults if additions else render
 
 
-def _check(name: bytes, value: bytes) -> tuple[bytes, int]:
+def _check(name: bytes, value: bytes) -> _Checked:
     if type(name) is not bytes or type(value) is not bytes:
         name, value = as_bytes(name, "a header name"), as_bytes(value, f"the value of header {name!r}")
-    if not is_token(name):
-        raise AppError(f"{name!r} is not a valid header name")
+    start = _line_start(name)
     if not _is_value(value):
         raise AppError(f"the value of header {name!r} holds a line break or another control character")
-    if name.lower() in _SPECIAL:
-        checked = _interpret(name, value.strip())
+    if start:
+        checked = value, start + value.strip() + b"\r\n", _PLAIN
     else:
-        checked = b"%b: %b\r\n" % (name, value.strip()), _PLAIN
-    if len(name) + len(value) <= _LONGEST_CACHED:
-        if len(_checked) >= _CACHE_ENTRIES:
-            _checked.clear()
-        _checked[name, value] = checked
+        checked = value, *_interpret(name, value.strip())
+    if len(value) <= _LONGEST_CACHED:
+        if len(_last_checked) >= _CACHED_NAMES:
+            _last_checked.clear()
+        _last_checked[name] = checked
     return checked
+
+
+@lru_cache(_CACHED_NAMES)
+def _line_start(name: bytes) -> bytes | None:
+    """None for a header that means something to the server."""
+    if not is_token(name):
+        raise AppError(f"{name!r} is not a valid header name")
+    return None if name.lower() in _SPECIAL else name + b": "
 
 
 def _interpret(name: bytes, value: bytes) -> tuple[bytes, int]:

@@ -14,6 +14,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from supervisor.protocols.asgi import App
     from supervisor.protocols.connection import Connection
     from supervisor.protocols.exchange import Exchange
 
@@ -36,7 +37,9 @@ class Meter(Protocol):
 
 class Scheduler:
     __slots__ = (
+        "_app",
         "_arrivals",
+        "_arrived_at",
         "_burst",
         "_burst_ends",
         "_eagerly",
@@ -51,47 +54,51 @@ class Scheduler:
         "unstarted",
     )
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, meter: Meter) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, app: App, meter: Meter) -> None:
         self.context = contextvars.copy_context()
         """Each request runs in a copy of this."""
         self.tasks: dict[Exchange, asyncio.Task[None]] = {}
         self.unstarted = 0
         self._loop = loop
+        self._app = app
         self._meter = meter
         self._eagerly: dict[str, Any] = {"loop": loop, "eager_start": True}  # Or each call would build it.
         self._arrivals: list[Exchange] = []
         self._heads: list[Exchange] = []
-        self._endings: list[tuple[Callable[[bytes], None], bytes]] = []
+        self._endings: list[Connection] = []
         self._writers: list[Connection] = []
-        self._held_until = self._burst_ends = 0.0
+        self._arrived_at = self._held_until = self._burst_ends = 0.0
         self._burst = 0
 
     @property
     def busy(self) -> bool:
         return bool(self.tasks or self._arrivals)
 
-    def start_soon(self, exchange: Exchange) -> None:
+    def start_soon(self, exchange: Exchange) -> float:
+        """Returns when the batch began to arrive."""
         if not self._arrivals:
+            self._arrived_at = monotonic()
             self._loop.call_soon(self._start_arrivals, context=self.context)
         self._arrivals.append(exchange)
+        return self._arrived_at
 
     def _start_arrivals(self) -> None:
         arrivals, self._arrivals = self._arrivals, []
         self.unstarted += len(arrivals)
         self._meter.requests_started(len(arrivals))
-        loop, tasks = self._loop, self.tasks
+        loop, app, tasks = self._loop, self._app, self.tasks
         waiting_before = len(tasks)
         # Each is a real task, or timeouts, task groups and anyio break. An eager one that never waits
         # spares the loop a callback and asyncio a weak reference.
         if sys.version_info >= (3, 12) and loop.get_task_factory() is None:
             for exchange in arrivals:
-                task = asyncio.Task(exchange.run(), **self._eagerly)
+                task = asyncio.Task(exchange.run(app), **self._eagerly)
                 if not task.done():
                     tasks[exchange] = task
             self._flush()
         else:
             for exchange in arrivals:
-                if not (task := loop.create_task(exchange.run())).done():
+                if not (task := loop.create_task(exchange.run(app))).done():
                     tasks[exchange] = task
         self._meter.requests_finished(len(arrivals) - (len(tasks) - waiting_before))
 
@@ -100,23 +107,23 @@ class Scheduler:
         del self.tasks[exchange]
         self._meter.requests_finished(1)
 
-    def end_response(self, end: Callable[[bytes], None], output: bytes) -> None:
-        """Call `end(output)`: now, or, if more requests are about to run, together with theirs."""
+    def end_response(self, connection: Connection) -> None:
+        """Call its `end_response`: now, or, if more requests are about to run, together with theirs."""
         endings = self._endings
         if not endings:
             if not self.unstarted:
-                end(output)
+                connection.end_response()
                 return
             self._held_until = monotonic() + _LONGEST_HOLD
             self._loop.call_soon(self._flush)
-        endings.append((end, output))
+        endings.append(connection)
         if not self.unstarted or monotonic() > self._held_until:
             self._flush()
 
     def _flush(self) -> None:
         endings, self._endings = self._endings, []
-        for end, output in endings:
-            end(output)
+        for connection in endings:
+            connection.end_response()
 
     def is_quiet(self) -> bool:
         """Count a piece of a stream, and say whether it should leave at once. In a rapid run, a system

@@ -2,7 +2,7 @@
 
 import httptools
 
-from supervisor.protocols.http1.head import Refusal
+from supervisor.protocols.refusal import Refusal
 
 
 class SizedBody:

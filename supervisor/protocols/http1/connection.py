@@ -1,21 +1,21 @@
-"""One HTTP/1 connection: reads requests one at a time and frames their responses."""
+"""One HTTP/1 connection: reads requests one at a time, each once the last response has left."""
 
 import asyncio
 import logging
-import os
 import socket
-from functools import lru_cache
 from typing import Any
 
 import httptools
 
 from supervisor.protocols.asgi import Peer
-from supervisor.protocols.connection import LARGEST_COPIED, NEVER, Connection
+from supervisor.protocols.connection import NEVER, Connection
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.host import Host
 from supervisor.protocols.http1.body import ChunkedBody, SizedBody
-from supervisor.protocols.http1.head import CHUNKED, HeadParser, Refusal, Terms, new_validator, refusal_for
-from supervisor.protocols.http1.status import STATUS_LINES, refusal_response
+from supervisor.protocols.http1.head import HeadParser, new_validator, refusal_for
+from supervisor.protocols.http1.headers import CHUNKED
+from supervisor.protocols.http1.responder import Responder
+from supervisor.protocols.refusal import Refusal
 from supervisor.protocols.websocket.exchange import WebSocketExchange
 
 logger = logging.getLogger("supervisor")
@@ -23,31 +23,20 @@ logger = logging.getLogger("supervisor")
 _HEAD_END = b"\r\n\r\n"
 _READ_AHEAD = 128 * 1024
 
-_length_line = lru_cache(1024)(b"content-length: %d\r\n".__mod__)
 
-
-class HttpConnection(Connection):
+class HttpConnection(Responder):
     __slots__ = (
         "_backlog",
         "_body",
-        "_chunked",
-        "_close_delimited",
         "_ended",
-        "_exchange",
-        "_keep_alive",
-        "_owes_continue",
         "_parser",
         "_partial_head",
         "_reading_paused",
         "_scanned",
-        "_terms",
-        "_tls",
         "client",
         "server",
         "used",
     )
-
-    _terms: Terms
 
     def __init__(
         self,
@@ -58,12 +47,12 @@ class HttpConnection(Connection):
         server: Peer,
         tls: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(host, sock)
+        Connection.__init__(self, host, sock)
         self._parser = parser
         self.client = client
         self.server = server
         self._tls = tls
-        self._exchange: Exchange | None = None
+        self._exchange = None
         self._body: SizedBody | ChunkedBody | None = None
         self._backlog = bytearray()
         """Input that must wait: the start of a head, or requests pipelined behind the current one."""
@@ -92,13 +81,8 @@ class HttpConnection(Connection):
         self.deadline = host.ticks + (host.keep_alive_ticks if self.used else host.header_ticks)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
+        Connection.connection_lost(self, exc)
         self._lose_exchange()
-
-    def _lose_exchange(self) -> None:
-        if self._exchange:
-            self._exchange.lose()
-            self._exchange = None
 
     # Reading
 
@@ -261,58 +245,14 @@ class HttpConnection(Connection):
             return
         if exchange or not self._body:  # Otherwise this request has had its response.
             head_only = (exchange.method + b" " if exchange else self._backlog or data).startswith(b"HEAD ")
-            self.flush(refusal_response(self.host, refusal, head_only))
+            self.write_refusal(refusal, head_only)
         self._backlog.clear()
         self._end()
 
-    # Writing
+    # After a response
 
-    @property
-    def expects_continue(self) -> bool:
-        return self._terms.expects_continue
-
-    def inform(self, status: int, lines: bytes) -> None:
-        if self._terms.version == "1.1":
-            self.flush(STATUS_LINES[status] + lines + b"\r\n")
-
-    def write_from_file(self, exchange: Exchange, descriptor: int, size: int) -> int:
-        if self._tls:
-            return 0
-        if not exchange.head_sent:
-            self.write(exchange, b"", True)
-        self.flush()
-        if self.transport.is_closing() or self._chunked or not self.writable:
-            return 0
-        try:
-            return os.sendfile(self.socket.fileno(), descriptor, exchange.bytes_sent, size)
-        except OSError:  # The plain write that follows waits for room, or meets the same error.
-            return 0
-
-    def write(self, exchange: Exchange, body: bytes, more: bool) -> None:
-        transport = self.transport
-        if transport.is_closing():
-            self._lose_exchange()
-            return
-        before = b"" if exchange.head_sent else self._render_head(exchange, len(body), more)
-        after = b""
-        if self._chunked:
-            if body:
-                before += b"%x\r\n" % len(body)
-                after = b"\r\n"
-            if not more:
-                after += b"0\r\n%b\r\n" % (exchange.trailer_lines or b"")
-        if len(body) > LARGEST_COPIED:
-            self.flush()
-            transport.writelines((before, body, after))
-            output = b""
-        else:
-            output = before + body + after
-        if more:
-            self.write_piece(output)
-        else:
-            self.host.scheduler.end_response(self._end_response, output)
-
-    def _end_response(self, output: bytes) -> None:
+    def end_response(self) -> None:
+        output, self._last_output = self._last_output, b""
         if self.ending:
             return
         if not self._terms.keep_alive and not (
@@ -329,43 +269,6 @@ class HttpConnection(Connection):
             self._await_request()
         else:
             self.deadline = NEVER
-
-    def _render_head(self, exchange: Exchange, first_size: int, more: bool) -> bytes:
-        exchange.head_sent = True
-        host = self.host
-        terms = self._terms
-        # A client that was not told to continue may or may not send its body: there is no telling.
-        keep_alive = terms.keep_alive and not (
-            exchange.close
-            or self._owes_continue
-            or terms.websocket
-            or (host.draining and (host.stopping or self._tls))
-        )
-        length = exchange.length
-        if length is None or exchange.bodiless:
-            length = exchange.stated_length(first_size, more)
-        elif exchange.trailer_lines is not None and terms.version == "1.1":
-            length = None  # Trailers need chunks.
-        self._chunked = False
-        if length is not None:
-            framing = _length_line(length)
-        elif exchange.bodiless:
-            framing = b""
-        elif terms.version == "1.1":
-            self._chunked = True
-            framing = b"transfer-encoding: chunked\r\n"
-        else:
-            # Only the close ends this body, so any close but the right one must be a reset, even a crash.
-            framing = b""
-            keep_alive = False
-            self._close_delimited = True
-            self.reset_on_close(True)
-        self._keep_alive = keep_alive
-        if keep_alive:
-            last = b"\r\n" if terms.version == "1.1" else b"connection: keep-alive\r\n\r\n"
-        else:
-            last = b"connection: close\r\n\r\n"
-        return b"".join((STATUS_LINES[exchange.status], exchange.header_lines, framing, last))
 
     def resume_writing(self) -> None:
         super().resume_writing()

@@ -24,12 +24,13 @@ from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import NEVER, Connection
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.host import Host
-from supervisor.protocols.http1.head import HeadParser, Refusal
+from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.http2.errors import Malformed, Violation
 from supervisor.protocols.http2.farewell import Farewell
 from supervisor.protocols.http2.fields import Field, check_trailers, request_head
 from supervisor.protocols.http2.session import LARGEST_ID, Reader, Session, goaway
 from supervisor.protocols.http2.stream import Stream
+from supervisor.protocols.refusal import Refusal
 
 logger = logging.getLogger("supervisor")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from jh2.hpack import NeverIndexedHeaderTuple  # type: ignore[import-untyped]
 
-from supervisor.protocols.http1.head import Refusal
 from supervisor.protocols.http2.errors import Malformed
+from supervisor.protocols.refusal import Refusal
 from supervisor.protocols.response_headers import is_token
 
 Field = tuple[Any, ...]

@@ -9,10 +9,9 @@ from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
 from supervisor.protocols.connection import NEVER
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.host import in_ticks
-from supervisor.protocols.http1.head import Refusal
-from supervisor.protocols.http1.status import refusal_content
 from supervisor.protocols.http2.errors import Malformed
 from supervisor.protocols.http2.fields import response_fields
+from supervisor.protocols.refusal import Refusal
 from supervisor.protocols.waiters import Waiters
 
 if TYPE_CHECKING:
@@ -108,7 +107,7 @@ class Stream:
 
     def refuse(self, refusal: Refusal, method: bytes) -> None:
         self._lose_exchange()
-        lines, body = refusal_content(self._connection.host, refusal)
+        lines, body = refusal.content(self._connection.host)
         self._head = refusal.status, lines, len(body)
         if method != b"HEAD":
             self._unsent.append(body)
@@ -213,7 +212,7 @@ class Stream:
             # that sends all before it reads takes that for a failure.
             self._body_deadline = connection.host.ticks + connection.host.body_ticks
             self._grant()
-        connection.host.scheduler.end_response(connection.flush, b"")
+        connection.host.scheduler.end_response(connection)
 
     def must_pace(self) -> bool:
         return bool(self._unsent) or self._connection.must_pace()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 from typing import TYPE_CHECKING
 
 from websockets.datastructures import Headers
@@ -11,9 +12,9 @@ from websockets.headers import parse_subprotocol
 from websockets.http11 import Request
 from websockets.protocol import State
 
-from supervisor.protocols.asgi import AppError, ClientDisconnected, Message, Receive, Scope, Send
+from supervisor.protocols.asgi import App, AppError, ClientDisconnected, Message, Receive, Scope, Send
 from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.http1.status import STATUS_LINES
+from supervisor.protocols.http1.responder import STATUS_LINES
 from supervisor.protocols.websocket.connection import WebSocketConnection
 from supervisor.protocols.websocket.protocol import WebSocketProtocol
 
@@ -37,17 +38,15 @@ class WebSocketExchange(Exchange):
 
     link: HttpConnection
 
-    async def run(self) -> None:
+    async def run(self, app: App) -> None:
         self._announced = False
         self._connection: WebSocketConnection | None = None
-        self.app = self._call_app
-        await super().run()
-        del self.app  # It refers back to this object.
+        await super().run(partial(self._call_app, app))
 
-    async def _call_app(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _call_app(self, app: App, scope: Scope, receive: Receive, send: Send) -> None:
         if not self._check_handshake():
             return
-        await self.host.app(scope, receive, send)
+        await app(scope, receive, send)
         if self._connection:
             self._connection.close_for_app(1000, "")
         elif not self.status and not self._hung_up:
@@ -133,7 +132,7 @@ class WebSocketExchange(Exchange):
         lines, _, _ = self.host.render(headers, self.host.date_line)
         self.status = 101
         self.head_sent = True
-        self._finish()
+        self.finish()
         del self._handshake_headers
         if self.link.expects_continue:
             self.link.inform(100, b"")

@@ -39,6 +39,7 @@ class _Accepted(socket.socket):
     __init__ = socket.SocketType.__init__
     family = socket.SocketType.family  # type: ignore[assignment]
     type = socket.SocketType.type  # type: ignore[assignment]
+    detach = socket.SocketType.detach
     _io_refs = 0
     _closed = False
 

@@ -1,0 +1,171 @@
+"""Splits a request's headers, and works out what they ask of the connection (RFC 9110 and 9112)."""
+
+import re
+from io import BytesIO
+from typing import Any
+
+from supervisor.protocols.asgi import Header
+from supervisor.protocols.forwarded import Forwarded, Trust
+from supervisor.protocols.refusal import Refusal
+from supervisor.protocols.response_headers import is_token, list_items
+
+CHUNKED = -1
+
+_CACHED_BLOCKS = 256
+_LONGEST_CACHED = 2048  # Longer ones take more time to hash than to compare line by line.
+_LONGEST_REMEMBERED = 16 * 1024
+_VERSIONS = {b"HTTP/1.1\r\n": "1.1", b"HTTP/1.0\r\n": "1.0"}
+_NOTABLE = frozenset((b"connection", b"content-length", b"expect", b"transfer-encoding", b"upgrade"))
+_FORWARDED_FOR, _FORWARDED_PROTO = b"x-forwarded-for", b"x-forwarded-proto"
+_IN_TERMS = _NOTABLE | {b"accept-encoding", b"host", _FORWARDED_FOR, _FORWARDED_PROTO}
+
+# By version, and by whether the client takes compressed content. Compression middleware lets a file that
+# is sent by its path pass as it is, so that extension is offered only where nothing is lost by it.
+_LATER_PARTS: dict[str, Any] = {"http.response.early_hint": {}, "http.response.trailers": {}}
+_BY_PATH: dict[str, Any] = {"http.response.pathsend": {}}
+_EXTENSIONS = {"1.0": (_BY_PATH, {}), "1.1": (_LATER_PARTS | _BY_PATH, _LATER_PARTS)}
+
+_is_host = re.compile(rb"(\[[-\w.~:%!$&'()*+,;=]+\]|([-\w.~!$&'()*+,;=]|%[0-9A-Fa-f]{2})*)(:\d*)?").fullmatch
+
+
+class Terms:
+    """What follows from a request's version and from the headers in _IN_TERMS. Requests share it."""
+
+    __slots__ = (
+        "body_length",
+        "expects_continue",
+        "extensions",
+        "forwarded",
+        "keep_alive",
+        "version",
+        "websocket",
+    )
+
+    extensions: dict[str, Any]
+
+    def __init__(self, version: str) -> None:
+        self.version = version
+        self.keep_alive = version == "1.1"
+        self.body_length = 0
+        self.expects_continue = self.websocket = False
+        self.forwarded: Forwarded | None = None
+
+
+class HeaderReader:
+    """Reads a block: all of a head that follows the target. Clients mostly repeat themselves, so only the
+    lines are read in which a block differs from the last one with as many."""
+
+    def __init__(self, max_headers: int, trust: Trust | None) -> None:
+        """Without `trust`, X-Forwarded headers mean nothing."""
+        self._max_headers = max_headers
+        self._trust = trust
+        self._valid_host = b""
+        self._known: dict[bytes, tuple[list[Header], Terms]] = {}
+        self._last_by_count: dict[int, tuple[list[bytes], list[Header], Terms | None]] = {}
+
+    def read(self, block: bytes) -> tuple[list[Header], Terms]:
+        """The caller must change neither. Raises Refusal."""
+        size = len(block)
+        if size <= _LONGEST_CACHED and (known := self._known.get(block)):
+            return known
+        version_line, *lines, _ = BytesIO(block)  # Finds the line ends several times as fast as `split`.
+        if (version := _VERSIONS.get(version_line)) is None:
+            raise bad_version(version_line.removesuffix(b"\r\n"))
+        if (count := len(lines)) > self._max_headers:
+            raise Refusal(431, f"the request has more than {self._max_headers} headers")
+        last_lines, headers, terms = self._last_by_count.get(count) or _unread(count)
+        headers = headers.copy()
+        for index, line in enumerate(lines):
+            if line != last_lines[index]:
+                name, _, value = line.partition(b":")
+                name = name.lower()
+                is_renamed = name != headers[index][0]
+                if (is_renamed and not is_token(name)) or not value.endswith(b"\r\n"):
+                    raise Refusal(400, "a header line is malformed or folded")
+                if is_renamed or name in _IN_TERMS:
+                    terms = None
+                headers[index] = name, value.strip()
+        if terms is None or terms.version != version:
+            terms = self._read_terms(version, headers)
+            if size <= _LONGEST_CACHED:
+                if len(self._known) >= _CACHED_BLOCKS:
+                    self._known.clear()
+                self._known[block] = headers, terms
+        if size <= _LONGEST_REMEMBERED:
+            self._last_by_count[count] = lines, headers, terms
+        return headers, terms
+
+    def _read_terms(self, version: str, headers: list[Header]) -> Terms:
+        terms = Terms(version)
+        fields = dict(headers)
+        if len(fields) != len(headers):
+            _merge_repeats(headers, fields)
+        if (host := fields.get(b"host")) != self._valid_host:
+            self.check_host(host, version)
+        if not _NOTABLE.isdisjoint(fields):
+            _read_notable(terms, fields)
+        terms.extensions = _EXTENSIONS[version][fields.get(b"accept-encoding", b"") not in (b"", b"identity")]
+        if (_FORWARDED_FOR in fields or _FORWARDED_PROTO in fields) and self._trust:
+            terms.forwarded = self._trust.read(
+                fields.get(_FORWARDED_FOR, b""), fields.get(_FORWARDED_PROTO, b"")
+            )
+        return terms
+
+    def check_host(self, host: bytes | None, version: str) -> None:
+        if host is None:
+            if version != "1.0":
+                raise Refusal(400, "the request has no Host header")
+        elif _is_host(host):
+            self._valid_host = host
+        else:
+            raise Refusal(400, "the host is not valid")
+
+
+def _unread(count: int) -> tuple[list[bytes], list[Header], None]:
+    """Lines and names that equal no real ones."""
+    return [b""] * count, [(b":", b"")] * count, None
+
+
+def bad_version(version: bytes) -> Refusal:
+    if re.fullmatch(rb"HTTP/[02-9]\.\d", version):
+        return Refusal(505, "only HTTP/1.0 and HTTP/1.1 are supported")
+    return Refusal(400, "the request line is malformed")
+
+
+def _merge_repeats(headers: list[Header], fields: dict[bytes, bytes]) -> None:
+    names = [name for name, _ in headers]
+    if names.count(b"host") > 1:
+        raise Refusal(400, "the request has more than one Host header")
+    for notable in _IN_TERMS.intersection(names):
+        fields[notable] = b",".join(value for name, value in headers if name == notable)
+
+
+def _read_notable(terms: Terms, fields: dict[bytes, bytes]) -> None:
+    version = terms.version
+    length = fields.get(b"content-length")
+    if (codings := fields.get(b"transfer-encoding")) is not None:
+        if length is not None or version == "1.0" or list_items(codings)[-1:] != [b"chunked"]:
+            raise Refusal(400, "the length of the body is ambiguous")
+        if codings.lower() != b"chunked":
+            raise Refusal(501, "only the chunked transfer coding is supported")
+        terms.body_length = CHUNKED
+    elif length is not None:
+        if not length.isdigit() or len(length) > 20:
+            raise Refusal(400, "the Content-Length is not valid")
+        terms.body_length = int(length)
+
+    if (connection := fields.get(b"connection")) == b"keep-alive":
+        terms.keep_alive = True
+    elif connection:
+        options = list_items(connection)
+        terms.keep_alive = b"close" not in options and (version == "1.1" or b"keep-alive" in options)
+        # Any other upgrade, such as h2c, is declined by serving the request as it is.
+        if b"upgrade" in options and version == "1.1":
+            terms.websocket = b"websocket" in list_items(fields.get(b"upgrade", b""))
+            if terms.websocket and terms.body_length:
+                raise Refusal(400, "a WebSocket handshake cannot have a body")
+
+    if (expectation := fields.get(b"expect")) and version == "1.1":
+        if set(list_items(expectation)) - {b"100-continue"}:
+            raise Refusal(417, "only the expectation 100-continue is supported")
+        terms.expects_continue = True
