@@ -25,6 +25,7 @@ _MOST_GATHERED = 16 * 1024
 class Connection(asyncio.Protocol):
     __slots__ = (
         "_gathered",
+        "_gathered_size",
         "_sends",
         "_unsent",
         "_write_deadline",
@@ -53,8 +54,8 @@ class Connection(asyncio.Protocol):
         """The kernel has taken every byte written so far."""
         self.ending = False
         """Nothing more will be written, and input is ignored."""
-        self._sends = 0
-        self._gathered: bytearray | None = None
+        self._sends = self._gathered_size = 0
+        self._gathered: list[bytes] | None = None
         self._write_waiters: Waiters | None = None
 
     @property
@@ -110,21 +111,21 @@ class Connection(asyncio.Protocol):
 
     def gather(self, data: bytes) -> None:
         """Write by the next turn of the loop, together with whatever else comes until then."""
-        gathered = self._gathered
-        if gathered is None and len(data) <= _MOST_GATHERED:
-            self._gathered = bytearray(data)
-            self.host.scheduler.flush_soon(self)
-        elif gathered is not None and len(gathered) + len(data) <= _MOST_GATHERED:
-            gathered += data
-        else:
+        if (size := self._gathered_size + len(data)) > _MOST_GATHERED:
             self.flush(data)
+            return
+        self._gathered_size = size
+        if self._gathered is None:
+            self._gathered = [data]
+            self.host.scheduler.flush_soon(self)
+        else:
+            self._gathered.append(data)
 
-    def flush(self, data: bytes | bytearray = b"") -> None:
+    def flush(self, data: bytes = b"") -> None:
         """Write what was gathered, then `data`."""
-        if (gathered := self._gathered) is not None:
-            self._gathered = None
-            gathered += data
-            data = gathered
+        if self._gathered is not None:
+            data = b"".join(self._gathered) + data
+            self._gathered, self._gathered_size = None, 0
         if data and not self.ending and not self.transport.is_closing():
             self.transport.write(data)
 

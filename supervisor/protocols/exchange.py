@@ -161,7 +161,7 @@ class Exchange:
 
     @property
     def is_waiting(self) -> bool:
-        return bool(self._waiters)
+        return self._waiters is not None and self._waiters.are_waiting
 
     def feed_body(self, chunk: bytes, complete: bool) -> None:
         self._body_complete = complete
@@ -211,10 +211,10 @@ class Exchange:
             await self.wait_for_news()
         return {"type": "http.disconnect"}
 
-    async def wait_for_news(self) -> None:
+    def wait_for_news(self) -> asyncio.Future[None]:
         if self._waiters is None:
             self._waiters = Waiters()
-        await self._waiters.wait(self.host.loop)
+        return self._waiters.wait(self.host.loop)
 
     async def send(self, message: Message) -> None:
         kind = message["type"]

@@ -6,15 +6,18 @@ import asyncio
 class Waiters(list[asyncio.Future[None]]):
     __slots__ = ()
 
-    async def wait(self, loop: asyncio.AbstractEventLoop) -> None:
-        waiter = loop.create_future()
-        self.append(waiter)
-        try:
-            await waiter
-        finally:
-            self.remove(waiter)
+    @property
+    def are_waiting(self) -> bool:
+        return not all(waiter.done() for waiter in self)
+
+    def wait(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
+        if self:  # Those that were cancelled must not pile up.
+            self[:] = [waiter for waiter in self if not waiter.done()]
+        self.append(waiter := loop.create_future())
+        return waiter
 
     def wake(self) -> None:
         for waiter in self:
             if not waiter.done():
                 waiter.set_result(None)
+        self.clear()

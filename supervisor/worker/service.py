@@ -29,6 +29,12 @@ def run_worker(link: BlockingChannel, load: Load, assignment: Assign, preloaded:
     return (PoolProcess if assignment.in_pool else Worker)(link, load, assignment).run(preloaded)
 
 
+def _keep_buffers_mapped() -> None:
+    """glibc returns free memory above twice the largest block yet freed. From its start at 128 KiB, each
+    batch of uploads or large messages would have to fault its buffers in again."""
+    bytes(4 * 1024 * 1024)
+
+
 class Worker(AppProcess):
     role = "worker"
 
@@ -64,6 +70,7 @@ class Worker(AppProcess):
         self._host.durations.clear()  # Those of --ready-path.
         self._tallier = Tallier(self.channel, self._host.durations)
         self._spreader = Spreader(self._host, self.seat, self._acceptor, self._handoff)
+        _keep_buffers_mapped()
         self._acceptor.start()
 
     def tick(self, lag: float) -> None:

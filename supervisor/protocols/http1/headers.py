@@ -75,9 +75,9 @@ class HeaderReader:
             raise Refusal(431, f"the request has more than {self._max_headers} headers")
         last_lines, headers, terms = self._last_by_count.get(count) or _unread(count)
         headers = headers.copy()
-        for index, line in enumerate(lines):
-            if line != last_lines[index]:
-                name, _, value = line.partition(b":")
+        for index in range(count):
+            if lines[index] != last_lines[index]:
+                name, _, value = lines[index].partition(b":")
                 name = name.lower()
                 is_renamed = name != headers[index][0]
                 if (is_renamed and not is_token(name)) or not value.endswith(b"\r\n"):

@@ -33,6 +33,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self._outgoing = ssl.MemoryBIO()
         self._session = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
         self._output_ended = self._input_ended = self._end_told = False
+        self.is_closing = below.is_closing  # type: ignore[method-assign]
         below.set_protocol(self)
 
     # As the protocol of the socket's transport
@@ -149,9 +150,6 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def abort(self) -> None:
         self._below.abort()
-
-    def is_closing(self) -> bool:
-        return self._below.is_closing()
 
     def pause_reading(self) -> None:
         self._below.pause_reading()
