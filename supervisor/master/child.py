@@ -7,14 +7,14 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.messages import STACK_BEGIN, STACK_END, STACK_SIGNAL, FromChild, Tally
-from supervisor.master.hub import Member
 from supervisor.settings import Settings
+from supervisor.store.member import Member
 
 _LAG_MEMORY = 2.0
 _STACK_POLL = 0.01
@@ -27,14 +27,16 @@ class ChildProcess:
         loop: asyncio.AbstractEventLoop,
         child: int,
         settings: Settings,
+        sock: socket.socket,
         on_message: Callable[["ChildProcess", Any], None],
         on_close: Callable[["ChildProcess"], None],
     ) -> None:
+        """`sock` is the master's end of the channel."""
         self.id = child
         self.pid: int | None = None
         """A worker's is known only once it has greeted."""
         self.settings = settings
-        self.greeted = self.is_promoted = self.in_pool = False
+        self.greeted = self.is_promoted = self.in_pool = self.lacks_rules = False
         self.release = 0
         self.tally = Tally()
         self._lags: deque[tuple[float, float]] = deque(maxlen=32)
@@ -42,15 +44,12 @@ class ChildProcess:
         self.seat: int | None = None
         self.member: Member | None = None
         self._inspection: asyncio.Task[str] | None = None
-        with ExitStack() as undo:
-            ours, theirs = map(undo.enter_context, socket.socketpair())
-            self._stack_pipe, stack_writer = os.pipe()
-            undo.pop_all()
+        self._stack_pipe, stack_writer = os.pipe()
         os.set_blocking(self._stack_pipe, False)
         os.set_blocking(stack_writer, False)
-        self.far_ends = [theirs.detach(), stack_writer]
-        """The child's ends of the channel and the stack pipe, until they are handed over."""
-        self.channel = Channel(loop, ours, FromChild, partial(on_message, self), partial(on_close, self))
+        self.far_ends = [stack_writer]
+        """The descriptors that are the child's, until they are handed over."""
+        self.channel = Channel(loop, sock, FromChild, partial(on_message, self), partial(on_close, self))
 
     @property
     def label(self) -> str:

@@ -51,7 +51,6 @@ class Children:
         self._inspections: set[asyncio.Task[None]] = set()
         self.job_queues = JobQueues(loop, report)
         self.telemetry = Telemetry(self.seated, report)
-        kernel.adopt_orphans()
 
     def perform(self, action: actions.Action) -> None:
         process = self.processes.get(getattr(action, "child", 0))
@@ -101,31 +100,37 @@ class Children:
     # Starting
 
     def _start(self, action: actions.StartTemplate | actions.ForkWorker) -> None:
-        process = None
         try:
-            settings = self._releases.pin(action.release).load.settings
-            process = ChildProcess(self._loop, action.child, settings, self._on_message, self._on_close)
-            self.processes[process.id] = process
             if isinstance(action, actions.StartTemplate):
-                self._start_template(process, action.release)
+                self._start_template(action)
             else:
-                self._fork_worker(process, action)
-            process.close_far_ends()
+                self._fork_worker(action)
         except OSError as error:
             cause = f"the process could not be started: {error}"
-            if process and process.pid:
-                self._report(events.ChildFailed(process.id, cause))
-            elif process:
-                self._remove(process, cause)
-            else:
+            if (process := self.processes.get(action.child)) is None:
                 self._report(events.ChildExited(action.child, cause))
+            elif process.pid:
+                self._report(events.ChildFailed(process.id, cause))
+            else:
+                self._remove(process, cause)
 
-    def _start_template(self, process: ChildProcess, release: int) -> None:
-        channel, stack_pipe = process.far_ends
-        process.pid = self._releases.start_template(release, channel)
-        process.channel.send_descriptors(self._releases.pin(release).load, [stack_pipe])
+    def _add(self, child: int, release: int, sock: socket.socket) -> ChildProcess:
+        settings = self._releases.pin(release).load.settings
+        process = ChildProcess(self._loop, child, settings, sock, self._on_message, self._on_close)
+        self.processes[child] = process
+        return process
 
-    def _fork_worker(self, process: ChildProcess, action: actions.ForkWorker) -> None:
+    def _start_template(self, action: actions.StartTemplate) -> None:
+        pid, sock = self._releases.start_template(action.release)
+        process = self._add(action.child, action.release, sock)
+        process.pid = pid
+        process.channel.send_descriptors(self._releases.pin(action.release).load, process.far_ends)
+        process.close_far_ends()
+
+    def _fork_worker(self, action: actions.ForkWorker) -> None:
+        ours, theirs = socket.socketpair()
+        process = self._add(action.child, action.release, ours)
+        process.far_ends.insert(0, theirs.detach())
         process.slot, process.release, process.in_pool = action.slot, action.release, action.in_pool
         process.seat = next(seat for seat in itertools.count() if seat not in self.seated)
         process.member = self._hub.join(
@@ -136,6 +141,7 @@ class Children:
         self.board.extent = max(self.seated) + 1
         if template := self.processes.get(action.template):
             template.channel.send_descriptors(messages.Fork(), process.far_ends)
+        process.close_far_ends()
 
     def _greet(self, process: ChildProcess, hello: messages.Hello) -> None:
         process.pid = hello.pid

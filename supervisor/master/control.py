@@ -12,11 +12,12 @@ from supervisor.ipc.channel import Channel
 from supervisor.ipc.cluster import ClusterMessage
 from supervisor.ipc.framing import Message
 from supervisor.master.handover import Handover
-from supervisor.master.hub import Hub, Member
+from supervisor.master.hub import Hub
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.observing.reports import Reports
 from supervisor.settings import MAX_WORKERS
+from supervisor.store.member import Member
 
 _MAX_CLIENTS = 256
 _MAX_BACKLOG = 64 * 1024 * 1024

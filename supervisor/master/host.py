@@ -17,8 +17,7 @@ from supervisor.master.handover import Handover
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.fleet import Fleet
 from supervisor.master.lifecycle.records import Child, State
-from supervisor.master.main import run_master
-from supervisor.master.releases import Releases
+from supervisor.master.startup import run_master
 from supervisor.settings import StartupError
 
 _MAX_BACKLOG = 1024 * 1024
@@ -47,6 +46,7 @@ class Host:
         self._link = _channel(descriptor, hosting.Launch)
         self.launch: hosting.Launch = self._link.receive()
         self._nursery = None if self.launch.nursery is None else _channel(self.launch.nursery, Hello)
+        self.fork_template = self._fork_template if self._nursery else None
         self._channel: Channel | None = None
         self._pids: dict[int, int] = {}
         self._is_abandoned = False
@@ -58,7 +58,6 @@ class Host:
         loop: asyncio.AbstractEventLoop,
         fleet: Fleet,
         children: Children,
-        releases: Releases,
         handover: Handover,
         report: Callable[[events.Event], None],
     ) -> None:
@@ -66,8 +65,6 @@ class Host:
         self._children = children
         self._handover = handover
         self._report = report
-        if self._nursery:
-            releases.fork_template = self._fork_template
         self._channel = Channel(loop, self._link.socket, hosting.Halt, self._halt, self._abandon)
         self._channel.on_drained = self._own_up
 

@@ -5,10 +5,7 @@ import asyncio
 from supervisor.ipc.cluster import StateSummary
 from supervisor.settings import Settings
 from supervisor.store.engine import Engine
-from supervisor.store.member import Member
-from supervisor.store.redis_config import check_settings, redis_config, without_secrets
-
-__all__ = ["Hub", "Member", "check_settings"]
+from supervisor.store.redis_config import redis_config, without_secrets
 
 
 class Hub(Engine):

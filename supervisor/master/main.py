@@ -2,23 +2,16 @@
 
 import asyncio
 import logging
-import os
 import random
-import resource
 import signal
 import time
 from collections import deque
-from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import uvloop
-from msgspec.structs import replace
 from setproctitle import setproctitle
 
-from supervisor.ipc.logs import LoggedError
-from supervisor.ipc.privileges import assume_identity
-from supervisor.ipc.signals import MASTER_SIGNALS
 from supervisor.master import file_watcher
 from supervisor.master.children import Children
 from supervisor.master.configurator import Configurator
@@ -29,14 +22,13 @@ from supervisor.master.handover import Handover
 from supervisor.master.hub import Hub
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.machine import Lifecycle
-from supervisor.master.listeners import Listeners, inherited_descriptors
+from supervisor.master.listeners import Listeners
 from supervisor.master.observing import monitor
 from supervisor.master.observing.reports import Reports
 from supervisor.master.output import Logs
 from supervisor.master.releases import Releases
 from supervisor.master.systemd import ServiceManager
-from supervisor.settings import MAX_WORKERS, Settings, StartupError
-from supervisor.settings.values import InheritedAddress
+from supervisor.settings import MAX_WORKERS, Settings
 
 if TYPE_CHECKING:
     from supervisor.master.host import Host
@@ -44,68 +36,17 @@ if TYPE_CHECKING:
 logger = logging.getLogger("supervisor")
 
 
-def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> None:
-    """Make this process the master, until it is stopped. Raises StartupError if it never becomes ready."""
-    _fill_closed_streams()
-    configurator = Configurator(arguments, host.launch.import_path if host else ())
-    settings = configurator.first.settings
-    inherited_descriptors(settings)
-    systemd = ServiceManager(host.service_pid if host else os.getpid())
-    signal.pthread_sigmask(signal.SIG_BLOCK, MASTER_SIGNALS)
-    _raise_descriptor_limit()
-    activated = [each for each in systemd.descriptors if InheritedAddress(each) != settings.admin_address]
-    with ExitStack() as cleanup:
-        listeners = cleanup.enter_context(closing(Listeners(settings, activated)))
-        control = cleanup.enter_context(closing(ControlSocket(settings.control)))
-        admin = cleanup.enter_context(closing(_admin_listeners(settings))) if settings.admin else None
-        if settings.pid_file:
-            from supervisor.master.pid_file import PidFile
-
-            cleanup.enter_context(closing(PidFile(configurator.folder / settings.pid_file)))
-        # Whatever needs root comes before this line. Log files come after it, or they could not reopen.
-        assume_identity(settings)
-        logs = cleanup.enter_context(closing(Logs(settings, configurator.folder)))
-        loop = uvloop.new_event_loop()
-        master = Master(loop, configurator, listeners, logs, systemd, host)
-        failure = loop.run_until_complete(master.run(control, admin, cleanup))
-        if failure and (settings.log_file or settings.log_format == "json"):
-            logger.critical("Cannot start: %s", failure)
-            if not settings.log_file:
-                raise LoggedError(failure)
-    if failure:
-        raise StartupError(failure)
-
-
-def _admin_listeners(settings: Settings) -> Listeners:
-    return Listeners(replace(settings, bind=(settings.admin,), share_port=False))
-
-
-def _fill_closed_streams() -> None:
-    """Or a socket would get the number of one, and the log lines with it."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
-
-
-def _raise_descriptor_limit() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS reports no hard limit, and refuses more than OPEN_MAX.
-    soft = 10240 if hard == resource.RLIM_INFINITY else hard
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-
-
 class Master:
     def __init__(
         self,
-        loop: asyncio.AbstractEventLoop,
         configurator: Configurator,
+        releases: Releases,
         listeners: Listeners,
         logs: Logs,
         systemd: ServiceManager,
         host: "Host | None",
     ) -> None:
-        self._loop = loop
+        self._loop = loop = uvloop.new_event_loop()
         self._configurator = configurator
         self._settings = settings = configurator.first.settings
         self._listeners = listeners
@@ -113,7 +54,7 @@ class Master:
         self._systemd = systemd
         self._host = host
         count, self._count_reason = worker_count(settings, configurator.first.origins.get("workers"))
-        self._releases = Releases(configurator.folder, configurator.first)
+        self._releases = releases
         hub = Hub(loop, settings)
         self._lifecycle = Lifecycle(settings, count, random.Random())
         self._children = Children(
@@ -131,7 +72,11 @@ class Master:
         self._stop_signals = 0
         self._outcome: asyncio.Future[str | None] = loop.create_future()
 
-    async def run(self, control: ControlSocket, admin: Listeners | None, cleanup: ExitStack) -> str | None:
+    def run(self, control: ControlSocket, admin: Listeners | None, cleanup: ExitStack) -> str | None:
+        """Until the server has stopped. Returns why it could not start, if so."""
+        return self._loop.run_until_complete(self._run(control, admin, cleanup))
+
+    async def _run(self, control: ControlSocket, admin: Listeners | None, cleanup: ExitStack) -> str | None:
         setproctitle(f"supervisor: master {self._settings.app}")
         if control.file:
             self._control.listen(control.file.socket)
@@ -143,14 +88,7 @@ class Master:
             self._admin = AdminServer(self._loop, self._reports, admin.sockets)
             self._reports.admin_addresses = admin.addresses
         if self._host:
-            self._host.attach(
-                self._loop,
-                self._lifecycle.fleet,
-                self._children,
-                self._releases,
-                self._handover,
-                self._handle,
-            )
+            self._host.attach(self._loop, self._lifecycle.fleet, self._children, self._handover, self._handle)
             self._host.bound(self._listeners.addresses, control.file.path if control.file else None)
         if self._settings.reload:
             watcher = file_watcher.FileWatcher(
@@ -161,6 +99,7 @@ class Master:
             cleanup.callback(watcher.close)
         self._handle_signals()
         self._handle(events.ReloadAsked())
+        self._children.reap()  # The first template is older than the handler for SIGCHLD.
         self._sample()
         return await self._outcome
 

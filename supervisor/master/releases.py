@@ -1,9 +1,12 @@
 """Pins a release to its settings, its variables, and the folders that its symlinks name as it begins."""
 
 import os
+import socket
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,10 +23,16 @@ class Pinned(NamedTuple):
 
 
 class Releases:
-    def __init__(self, folder: Path, configuration: Configuration) -> None:
-        """`folder` is the one in which the server started, with its symlinks unresolved."""
-        self.fork_template: Callable[[int, dict[str, str]], int] | None = None
-        """Takes the place of a new interpreter when the app is an object."""
+    def __init__(
+        self,
+        folder: Path,
+        configuration: Configuration,
+        fork_template: Callable[[int, dict[str, str]], int] | None = None,
+    ) -> None:
+        """`folder` is the one in which the server started, with its symlinks unresolved. `fork_template`
+        takes the place of a new interpreter when the app is an object."""
+        self._fork_template = fork_template
+        self._started_ahead: tuple[int, socket.socket] | None = None
         self._folder = folder
         self._pinned: dict[int, Pinned] = {}
         # Once only, and now: by the next release the symlink that leads to this interpreter has moved.
@@ -54,13 +63,24 @@ class Releases:
             self._pinned[release] = Pinned(python, load, variables)
         return self._pinned[release]
 
-    def start_template(self, release: int, channel: int) -> int:
-        """Returns the pid. A new interpreter, not a fork: the master may run an older version."""
-        if self.fork_template:
-            return self.fork_template(channel, self._environment(release))
-        return self.spawn(release, "supervisor.worker", channel)
+    def start_first_template(self) -> None:
+        """Ahead of the `start_template` that will ask for it."""
+        with suppress(OSError):  # That call will meet the error again, and report it.
+            self._started_ahead = self.start_template(1)
 
-    def spawn(self, release: int, module: str, channel: int) -> int:
+    def start_template(self, release: int) -> tuple[int, socket.socket]:
+        """Its pid and its channel. A new interpreter, not a fork: the master may run an older version."""
+        if started := self._started_ahead:
+            self._started_ahead = None
+            return started
+        if fork := self._fork_template:
+            return _with_channel(lambda channel: fork(channel, self._environment(release)))
+        return self.spawn(release, "supervisor.worker")
+
+    def spawn(self, release: int, module: str) -> tuple[int, socket.socket]:
+        return _with_channel(partial(self._spawn, release, module))
+
+    def _spawn(self, release: int, module: str, channel: int) -> int:
         python = self.pin(release).python
         return os.posix_spawn(
             python,
@@ -81,6 +101,12 @@ class Releases:
     def _folders(self, configuration: Configuration) -> tuple[Path, Path]:
         working = self._folder / configuration.settings.chdir
         return working, working / configuration.settings.app_dir
+
+
+def _with_channel(start: Callable[[int], int]) -> tuple[int, socket.socket]:
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        return start(theirs.fileno()), socket.socket(fileno=ours.detach())
 
 
 def _logical_python(folders: tuple[Path, Path]) -> Path:

@@ -1,12 +1,17 @@
 """Takes what systemd passes to a service, and tells it how the service fares."""
 
+from __future__ import annotations
+
 import os
 import socket
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.lifecycle.records import State
+
+if TYPE_CHECKING:
+    from supervisor.master.lifecycle.machine import Lifecycle
 
 VARIABLES = (
     "NOTIFY_SOCKET",

@@ -57,7 +57,7 @@ def become_master(app: str | None = None, **options: object) -> None:
     It takes over the process's signals, children, title and user, so call it from the main thread of a
     program that has nothing else to do. Raises StartupError if the server never becomes ready.
     """
-    from supervisor.master.main import run_master
+    from supervisor.master.startup import run_master
 
     run_master({"app": app, **options})
 

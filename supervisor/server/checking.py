@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -68,10 +67,8 @@ def _shown(settings: Settings, name: str) -> str:
 
 def _import_in_child(releases: Releases) -> None:
     load = releases.pin(1).load
-    ours, theirs = socket.socketpair()
+    pid, ours = releases.spawn(1, "supervisor.worker.check")
     with ours:
-        with theirs:
-            pid = releases.spawn(1, "supervisor.worker.check", theirs.fileno())
         ours.settimeout(load.settings.startup_timeout)
         channel = BlockingChannel(ours, FromChild)
         verdict, cause = None, "an unknown cause"

@@ -26,10 +26,13 @@ def test_embedding(folder, code):
     # A free port for an example that names none, and no plugins, which are slow to load.
     variables = {"ASGI_SUPERVISOR_PORT": "0", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     with subprocess.Popen(command, cwd=folder, env=os.environ | variables, stderr=subprocess.PIPE) as program:
-        if "server.run(" in code:
-            assert any(b"Serving" in line for line in program.stderr)
-            program.terminate()
-        errors = program.stderr.read()
+        try:
+            if "server.run(" in code:
+                assert any(b"Serving" in line for line in program.stderr)
+                program.terminate()
+            errors = program.communicate(timeout=60)[1]
+        finally:
+            program.kill()
     assert program.returncode == 0, errors.decode()
 
 

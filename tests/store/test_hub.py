@@ -14,8 +14,9 @@ from supervisor.cluster.remote import link_over
 from supervisor.cluster.values import State
 from supervisor.ipc import cluster as wire
 from supervisor.ipc.channel import Channel
-from supervisor.master.hub import Hub, check_settings
+from supervisor.master.hub import Hub
 from supervisor.settings import Settings, StartupError
+from supervisor.store.redis_config import check_settings
 from tests.cluster.backends import eventually
 
 MIB = 1024**2

@@ -43,8 +43,8 @@ def reconcile_pools(fleet: Fleet, wanted: set[Release], in_use: set[Release]) ->
             elif process.worn:
                 fleet.note_recycled(process)
                 fleet.retire(process, release.settings.retire_timeout)
-            if is_leaving and process.state is State.SERVING and not process.was_mentioned:
-                process.was_mentioned = True
+            if is_leaving and process.state is State.SERVING and not process.told_to_wind_down:
+                process.told_to_wind_down = True
                 fleet.actions.append(actions.WindDown(process.id))
         release.pool_slots += [Slot(number) for number in range(len(release.pool_slots), release.pool_size)]
         taken = {process.slot for process in fleet.pool(release)}

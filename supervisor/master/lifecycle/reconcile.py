@@ -136,8 +136,8 @@ def _start_replacements(fleet: Fleet) -> None:
         room = min(room, fleet.wanted + fleet.settings.surge - len(fleet.workers()))
     if due and room <= 0 and not pending and fleet.candidate:
         for worker in fleet.workers(State.DRAINING):
-            if fleet.now - worker.since >= 1 and not worker.was_mentioned:
-                worker.was_mentioned = True
+            if fleet.now - worker.since >= 1 and not worker.blamed_for_delay:
+                worker.blamed_for_delay = True
                 left = worker.drain_deadline - fleet.now
                 fleet.say(
                     f"--surge leaves no room until {worker} has finished its work, in {left:.0f} s at most"

@@ -74,8 +74,9 @@ class Child:
     since: float = 0.0
     """When it entered its state."""
     drain_deadline: float = math.inf
-    was_mentioned: bool = False
-    """It has been told, or the log has, that its release is on the way out."""
+    told_to_wind_down: bool = False
+    blamed_for_delay: bool = False
+    """The log has said that a reload waits for it."""
     has_served: bool = False
     told_of_stop: bool = False
     accused: str | None = None

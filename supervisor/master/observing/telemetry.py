@@ -27,6 +27,8 @@ class Telemetry:
                 self.totals.add(message)
                 process.tally.add(message)
                 process.note_lag(message.lag)
+                if process.lacks_rules:
+                    self.tell_rules(process)
             case messages.Stall() if process.in_pool:
                 self.learner.blocked_in_pool(message)
             case messages.Stall():
@@ -52,5 +54,8 @@ class Telemetry:
                 self.tell_rules(process)
 
     def tell_rules(self, process: ChildProcess) -> None:
-        if not process.in_pool and "auto" in process.settings.offload and not process.channel.backlog:
-            process.channel.send(messages.Learned(self.learner.rules, self.learner.exempt))
+        if not process.in_pool and "auto" in process.settings.offload:
+            # One that is not reading gets only the latest, once it is heard from again.
+            process.lacks_rules = bool(process.channel.backlog)
+            if not process.lacks_rules:
+                process.channel.send(messages.Learned(self.learner.rules, self.learner.exempt))

@@ -1,0 +1,94 @@
+"""Makes a process the master: takes its sockets, files and user, in that order, then runs its loop."""
+
+import logging
+import os
+import resource
+import signal
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from supervisor.ipc import kernel
+from supervisor.ipc.logs import LoggedError
+from supervisor.ipc.privileges import assume_identity
+from supervisor.ipc.signals import MASTER_SIGNALS
+from supervisor.master.configurator import Configurator
+from supervisor.master.control_socket import ControlSocket
+from supervisor.master.listeners import Listeners, inherited_descriptors
+from supervisor.master.output import Logs
+from supervisor.master.releases import Releases
+from supervisor.master.systemd import ServiceManager
+from supervisor.settings import Settings, StartupError
+from supervisor.settings.values import InheritedAddress
+
+if TYPE_CHECKING:
+    from supervisor.master.host import Host
+    from supervisor.master.main import Master
+
+logger = logging.getLogger("supervisor")
+
+
+def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> None:
+    """Make this process the master, until it is stopped. Raises StartupError if it never becomes ready."""
+    _fill_closed_streams()
+    configurator = Configurator(arguments, host.launch.import_path if host else ())
+    settings = configurator.first.settings
+    inherited_descriptors(settings)
+    systemd = ServiceManager(host.service_pid if host else os.getpid())
+    signal.pthread_sigmask(signal.SIG_BLOCK, MASTER_SIGNALS)
+    _raise_descriptor_limit()
+    kernel.adopt_orphans()
+    activated = [each for each in systemd.descriptors if InheritedAddress(each) != settings.admin_address]
+    with ExitStack() as cleanup:
+        listeners = cleanup.enter_context(closing(Listeners(settings, activated)))
+        control = cleanup.enter_context(closing(ControlSocket(settings.control)))
+        admin = cleanup.enter_context(closing(_admin_listeners(settings))) if settings.admin else None
+        if settings.pid_file:
+            from supervisor.master.pid_file import PidFile
+
+            cleanup.enter_context(closing(PidFile(configurator.folder / settings.pid_file)))
+        # Whatever needs root comes before this line. Log files come after it, or they could not reopen.
+        assume_identity(settings)
+        logs = cleanup.enter_context(closing(Logs(settings, configurator.folder)))
+        releases = Releases(configurator.folder, configurator.first, host.fork_template if host else None)
+        master = _load_master(releases)(configurator, releases, listeners, logs, systemd, host)
+        failure = master.run(control, admin, cleanup)
+        if failure and (settings.log_file or settings.log_format == "json"):
+            logger.critical("Cannot start: %s", failure)
+            if not settings.log_file:
+                raise LoggedError(failure)
+    if failure:
+        raise StartupError(failure)
+
+
+def _load_master(releases: Releases) -> "type[Master]":
+    """Its imports take as long as a third of a template's, so the two run side by side."""
+    releases.start_first_template()
+    try:
+        from supervisor.master.main import Master
+    except (ModuleNotFoundError, PermissionError) as error:
+        raise StartupError(
+            f"user {os.geteuid()} cannot read all of this Python installation: {error}"
+        ) from None
+    return Master
+
+
+def _admin_listeners(settings: Settings) -> Listeners:
+    return Listeners(replace(settings, bind=(settings.admin,), share_port=False))
+
+
+def _fill_closed_streams() -> None:
+    """Or a socket would get the number of one, and the log lines with it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def _raise_descriptor_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, and refuses more than OPEN_MAX.
+    soft = 10240 if hard == resource.RLIM_INFINITY else hard
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
