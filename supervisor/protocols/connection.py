@@ -22,6 +22,13 @@ _TCP_CORK = getattr(socket, "TCP_CORK", None)
 _MOST_GATHERED = 16 * 1024
 
 
+def unsent_bytes(sock: socket.socket) -> int:
+    """What the kernel still holds of a socket's output, where it tells."""
+    with suppress(OSError, ValueError):
+        return int(struct.unpack("i", fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)))[0])
+    return 0
+
+
 class Connection(asyncio.Protocol):
     __slots__ = (
         "_gathered",
@@ -167,10 +174,8 @@ class Connection(asyncio.Protocol):
 
     def _is_making_progress(self) -> bool:
         """Whether output is on its way, and some of it has left within the send timeout."""
-        unsent = self.transport.get_write_buffer_size()
         # The kernel's queue counts too: it frees room in steps too large for a slow reader to reach in time.
-        with suppress(OSError, ValueError):
-            unsent += struct.unpack("i", fcntl.ioctl(self.socket.fileno(), termios.TIOCOUTQ, bytes(4)))[0]
+        unsent = self.transport.get_write_buffer_size() + unsent_bytes(self.socket)
         if unsent != self._unsent:
             self._unsent = unsent
             self._write_deadline = self.host.ticks + in_ticks(self.host.settings.send_timeout)

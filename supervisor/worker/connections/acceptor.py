@@ -123,7 +123,9 @@ class Acceptor:
         loads = self.peer_loads()
         least = min(loads)
         share = least + least // 16 + 1 - self._seat.connections
-        allowed = share if source.lasting else share + self.churn_slack
+        allowed = (
+            max(share, self._part_of(source.waiting(), loads)) if source.waiting else share + self.churn_slack
+        )
         if allowed <= 0:
             self._defer_to(loads.index(least))
             return
@@ -136,6 +138,12 @@ class Acceptor:
                 self._rest(free)
             elif taken and not free:
                 self._call_for_help(loads)
+
+    def _part_of(self, waiting: int, loads: list[int]) -> int:
+        """Moved connections have clients that wait. Taking turns over each would cost them a wake-up each."""
+        present = [load for load in loads if load != ABSENT]
+        held = self._seat.connections
+        return (waiting + held + sum(present)) // (len(present) + 1) - held
 
     def _take(self, source: Source, limit: int) -> int:
         for taken in range(limit):

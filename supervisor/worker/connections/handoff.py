@@ -10,10 +10,12 @@ import os
 import socket
 
 from supervisor.protocols.asgi import Peer
+from supervisor.protocols.connection import unsent_bytes
 from supervisor.protocols.http1.connection import HttpConnection
 
 _HEADROOM = 8
 _LONGEST_NOTE = 1024
+_WEIGHT_IN_QUEUE = 1024  # What Linux charges for a small datagram, rounded up.
 
 
 class Handoff:
@@ -31,6 +33,9 @@ class Handoff:
             return False
         connection.abort()  # Stops reading at once, and closes only our descriptor.
         return True
+
+    def waiting(self) -> int:
+        return unsent_bytes(self.sender) // _WEIGHT_IN_QUEUE
 
     def take(self) -> tuple[socket.socket, Peer, Peer, bool]:
         """A connection, its two ends, and whether it has carried a request. Raises as `accept` does."""

@@ -29,8 +29,8 @@ class Source(NamedTuple):
     socket: socket.socket
     take: Callable[[], None]
     """Takes one connection. Raises BlockingIOError if none waits."""
-    lasting: bool
-    """Its connections are known to stay."""
+    waiting: Callable[[], int] | None = None
+    """For connections that are known to stay: about how many there are to take."""
 
 
 class _Accepted(socket.socket):
@@ -53,8 +53,8 @@ class Intake:
         self._offer = prepare(host.settings)
         has_opening = any(self._offer) or host.settings.proxy_protocol
         self._greet = partial(Opening, self._offer) if has_opening else HttpConnection
-        self.sources = [Source(each, self._acceptor(each), lasting=False) for each in listeners]
-        self.sources.append(Source(handoff.receiver, self._take_moved, lasting=True))
+        self.sources = [Source(each, self._acceptor(each)) for each in listeners]
+        self.sources.append(Source(handoff.receiver, self._take_moved, handoff.waiting))
 
     def adopt_own(self, sock: socket.socket) -> None:
         """Serve plain HTTP to this process itself, as if it had passed whatever others must pass first."""
