@@ -10,6 +10,7 @@ import asyncio
 import contextvars
 import sys
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _LONGEST_HOLD = 0.002
 _BURST_TIME = 0.001
 _SENT_AT_ONCE = 3
+# An eager task that never waits spares the loop a callback and asyncio a weak reference.
+_TASK_OPTIONS: dict[str, Any] = {"eager_start": True} if sys.version_info >= (3, 12) else {}
 
 
 class Meter(Protocol):
@@ -42,12 +45,12 @@ class Scheduler:
         "_arrived_at",
         "_burst",
         "_burst_ends",
-        "_eagerly",
         "_endings",
         "_heads",
         "_held_until",
         "_loop",
         "_meter",
+        "_new_task",
         "_writers",
         "context",
         "tasks",
@@ -62,7 +65,7 @@ class Scheduler:
         self._loop = loop
         self._app = app
         self._meter = meter
-        self._eagerly: dict[str, Any] = {"loop": loop, "eager_start": True}  # Or each call would build it.
+        self._new_task = partial(asyncio.Task, loop=loop, **_TASK_OPTIONS)
         self._arrivals: list[Exchange] = []
         self._heads: list[Exchange] = []
         self._endings: list[Connection] = []
@@ -88,18 +91,12 @@ class Scheduler:
         self._meter.requests_started(len(arrivals))
         loop, app, tasks = self._loop, self._app, self.tasks
         waiting_before = len(tasks)
-        # Each is a real task, or timeouts, task groups and anyio break. An eager one that never waits
-        # spares the loop a callback and asyncio a weak reference.
-        if sys.version_info >= (3, 12) and loop.get_task_factory() is None:
-            for exchange in arrivals:
-                task = asyncio.Task(exchange.run(app), **self._eagerly)
-                if not task.done():
-                    tasks[exchange] = task
-            self._flush()
-        else:
-            for exchange in arrivals:
-                if not (task := loop.create_task(exchange.run(app))).done():
-                    tasks[exchange] = task
+        # Each is a real task, or timeouts, task groups and anyio break.
+        begin = loop.create_task if loop.get_task_factory() else self._new_task
+        for exchange in arrivals:
+            if not (task := begin(exchange.run(app))).done():
+                tasks[exchange] = task
+        self._flush()
         self._meter.requests_finished(len(arrivals) - (len(tasks) - waiting_before))
 
     def forget(self, exchange: Exchange) -> None:
