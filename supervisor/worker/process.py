@@ -35,6 +35,7 @@ from supervisor.protocols.asgi import App
 from supervisor.protocols.host import TICK
 from supervisor.protocols.lifespan import Lifespan
 from supervisor.worker.app import loading
+from supervisor.worker.logs.app_logging import revive_server_logs
 from supervisor.worker.logs.sender import WorkerLogs
 from supervisor.worker.observing.app_metrics import MetricsReader
 from supervisor.worker.observing.watchdog import Watchdog
@@ -111,7 +112,6 @@ class AppProcess:
             # Outside the running loop, where an import may call asyncio.run() or Django's ORM.
             is_loaded = preloaded is not None
             imported = loading.Imported(preloaded, None) if is_loaded else loading.import_target(self._load)
-            logger.disabled = False  # An app's dictConfig switches off every logger that it does not name.
             asyncio.set_event_loop(self.loop)
             self._run_loop(self.loop.create_task(self._live(imported)))
         except BaseException as error:
@@ -135,6 +135,7 @@ class AppProcess:
     async def _live(self, imported: loading.Imported) -> None:
         self.loop.add_signal_handler(signal.SIGTERM, self.channel.send, Leave())
         app = loading.build_app(imported.target, self.settings)
+        revive_server_logs()
         lifespan = Lifespan(app, self.settings.lifespan)
         self._tick(time.monotonic())
         starting = asyncio.create_task(self._start(app, lifespan, imported.changed_code))
@@ -155,6 +156,7 @@ class AppProcess:
 
     async def _start(self, app: App, lifespan: Lifespan, changed_code: str | None) -> None:
         await lifespan.start()
+        revive_server_logs()
         await self.start(app, lifespan.state)
         self.channel.send(Ready(changed_code))
 

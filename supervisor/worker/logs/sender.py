@@ -41,7 +41,6 @@ class WorkerLogs:
         self._from_threads: list[str] = []
         self._dropped = 0
         app_logging.route_server_logs(role, settings, self._send_record)
-        loop.call_soon(app_logging.revive_server_logs)  # The loop starts once the app is imported.
 
     def access(self, exchange: Exchange) -> None:
         if not self._batch_began:

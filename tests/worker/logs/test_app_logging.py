@@ -56,6 +56,17 @@ def test_the_apps_logging_is_its_own_and_uvicorns_loggers_work(project):
     assert server.output.count("GET / ") == 1
 
 
+def test_logging_that_is_set_up_in_lifespan_does_not_silence_the_server(project):
+    project.write(
+        "v1", on_import="import logging.config", startup=f"logging.config.dictConfig({CONFIG})", ready="1 / 0"
+    )
+    server = project.serve()
+    connection = server.http()
+    connection.request("GET", "/ready")
+    assert connection.getresponse().status == 500
+    server.wait_for_log("Exception in GET /ready")
+
+
 def test_a_filter_on_uvicorns_access_logger_drops_and_masks(project):
     project.write(
         "v1",
