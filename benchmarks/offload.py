@@ -39,6 +39,8 @@ class Pool:
 
     async def milliseconds(self, path: bytes) -> float:
         start = time.perf_counter()
+        while self._idle and not self._idle[0].is_open:  # Past the server's keep-alive limit.
+            self._idle.popleft()
         connection = self._idle.popleft() if self._idle else await connect(self._port)
         await connection.ask_pid(path, patience=60)
         self._idle.append(connection)

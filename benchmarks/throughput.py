@@ -23,7 +23,7 @@ from benchmarks.options import Options, run
 from benchmarks.processes import Address
 from benchmarks.report import AHEAD, Row, print_heading, print_results
 from benchmarks.rounds import Drive, cores, take_turns
-from benchmarks.wrk import run_wrk
+from benchmarks.wrk import Result, run_wrk
 
 CHART_BASELINE = "uvicorn"
 
@@ -32,7 +32,9 @@ CHART_BASELINE = "uvicorn"
 def client(load: Load, address: Address) -> Iterator[Drive]:
     load.verify(address)
     if load.unix:
-        yield partial(run_h2load, address, load.request.path, connections=load.connections, core=cores()[0])
+        arguments = ["--h1", f"--clients={load.connections}", f"--base-uri=unix:{address}"]
+        arguments.append(f"http://localhost{load.request.path}")
+        yield lambda seconds: Result(run_h2load(arguments, cores()[0], seconds).responses, seconds)
     else:
         yield partial(run_wrk, address, load.request, connections=load.connections, core=cores()[0])
 

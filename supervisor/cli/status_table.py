@@ -3,6 +3,18 @@
 from supervisor.ipc.status import Offender, OffloadStatus, Status, WorkerStatus
 
 _COLUMNS = ("SLOT", "PID", "RELEASE", "STATE", "UP", "CONNS", "ACTIVE", "REQUESTS", "CPU", "RSS", "PRIVATE")
+_POOL_COLUMNS = (
+    "SLOT",
+    "PID",
+    "RELEASE",
+    "STATE",
+    "ACTIVE",
+    "JOBS",
+    "CPU",
+    "PRIVATE",
+    "RESTARTS",
+    "LAST EXIT",
+)
 _BLOCKED = 1.0
 
 
@@ -79,23 +91,7 @@ def _offload(offload: OffloadStatus) -> list[str]:
     return [
         "",
         f"Offload pool: {offload.waiting} jobs waiting",
-        *table(
-            [
-                (
-                    "SLOT",
-                    "PID",
-                    "RELEASE",
-                    "STATE",
-                    "ACTIVE",
-                    "JOBS",
-                    "CPU",
-                    "PRIVATE",
-                    "RESTARTS",
-                    "LAST EXIT",
-                ),
-                *rows,
-            ]
-        ),
+        *table([_POOL_COLUMNS, *rows]),
         *(f"Learned: {route}" for route in offload.learned_routes),
     ]
 

@@ -10,8 +10,8 @@ from supervisor.cluster.codec import decode, encode
 from supervisor.cluster.current import current_link
 from supervisor.cluster.errors import BY_REASON, SubscriberOverflow
 from supervisor.cluster.link import Link, next_id
-from supervisor.cluster.loops import resolve
 from supervisor.ipc.cluster import Delivery, Ended, Publish, Subscribe
+from supervisor.protocols.waiters import Waiters
 
 DEFAULT_BUFFER = 10_000
 _BUFFER_SIZE = 16 * 1024**2
@@ -55,7 +55,7 @@ class Subscription:
         self._size = 0
         self._feed: _Feed | None = None
         self._ending: Exception | None = None
-        self._readers: list[asyncio.Future[None]] = []
+        self._readers = Waiters()
 
     async def __aenter__(self) -> Self:
         if self._feed or self._ending:
@@ -83,11 +83,7 @@ class Subscription:
                 raise self._ending
             if not self._feed:
                 raise RuntimeError("use `async with cluster.subscribe(topic) as messages` before iterating")
-            self._readers.append(reader := asyncio.get_running_loop().create_future())
-            try:
-                await reader
-            finally:
-                self._readers.remove(reader)
+            await self._readers.wait(asyncio.get_running_loop())
         payload = self._queue.popleft()
         self._size -= len(payload)
         return self._decode(payload)
@@ -99,18 +95,14 @@ class Subscription:
             self._end(SubscriberOverflow(f"this subscriber fell more than {limits} behind"))
         else:
             self._queue.append(payload)
-            self._wake_readers()
+            self._readers.wake()
 
     def _end(self, ending: Exception) -> None:
         self._ending = ending
         feed, self._feed = self._feed, None
         if feed:
             feed.remove(self)
-        self._wake_readers()
-
-    def _wake_readers(self) -> None:
-        for reader in self._readers:
-            resolve(reader)
+        self._readers.wake()
 
 
 def send(link: Link, topic: str, payload: bytes) -> asyncio.Future[int]:

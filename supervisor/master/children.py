@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import os
 import socket
-import struct
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -86,16 +85,6 @@ class Children:
                 self.job_queues.of(release).fail_all()
             case actions.CloseListeners():
                 self._listeners.close()
-
-    def accept_queues(self) -> dict[str, int]:
-        """How many connections wait on each TCP listener, where the system tells."""
-        waiting = {}
-        for address, listener in zip(self._listeners.addresses, self._listeners.sockets, strict=True):
-            with suppress(OSError, AttributeError):
-                # For a listener, Linux puts the count in tcp_info's field for unacknowledged packets.
-                info = listener.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 32)
-                waiting[address] = struct.unpack_from("I", info, 24)[0]
-        return waiting
 
     # Starting
 

@@ -4,6 +4,7 @@ import errno
 import os
 import socket
 import stat
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -108,6 +109,16 @@ class Listeners:
             file.close()
         for sock in self.sockets:
             sock.close()
+
+    def accept_queues(self) -> dict[str, int]:
+        """How many connections wait on each TCP listener, where the system tells."""
+        waiting = {}
+        for address, listener in zip(self.addresses, self.sockets, strict=True):
+            with suppress(OSError, AttributeError):
+                # For a listener, Linux puts the count in tcp_info's field for unacknowledged packets.
+                info = listener.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 32)
+                waiting[address] = struct.unpack_from("I", info, 24)[0]
+        return waiting
 
     def _open(self, address: Address) -> None:
         if len(self.sockets) >= _MAX_LISTENERS:

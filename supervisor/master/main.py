@@ -62,7 +62,7 @@ class Master:
         )
         self._monitor = monitor.Monitor(loop, self._children, watch_memory=bool(settings.max_memory))
         self._reports = Reports(
-            self._lifecycle, self._children, self._monitor, self._releases, hub, listeners.addresses
+            self._lifecycle, self._children, self._monitor, self._releases, hub, listeners
         )
         self._handover = Handover(loop, self._lifecycle.fleet, self._children)
         self._control = ControlServer(

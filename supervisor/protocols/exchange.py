@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextvars import ContextVar
 from time import monotonic
 from typing import Protocol
 
@@ -18,6 +17,7 @@ from supervisor.protocols.asgi import (
 from supervisor.protocols.extensions import send_extension
 from supervisor.protocols.host import Host, in_ticks
 from supervisor.protocols.refusal import PLAIN_TEXT
+from supervisor.protocols.running import current_request, request_name
 from supervisor.protocols.waiters import Waiters
 
 logger = logging.getLogger("supervisor")
@@ -29,16 +29,6 @@ _CLIENT_LEFT = 499
 # Sends to a client that left are dropped, as spec 2.3 has it, so that the app's clean-up and background
 # tasks still run. An app that streams on for this long is not listening, and gets an error instead.
 _ORPHAN_TICKS = in_ticks(5)
-
-
-class Running(Protocol):
-    method: bytes
-    target: bytes
-    started_at: float
-
-
-current_request: ContextVar[Running] = ContextVar("current_request")
-"""Set in a request's task, and so in those that it starts."""
 
 
 class Link(Protocol):
@@ -117,7 +107,7 @@ class Exchange:
         self.started_at = host.scheduler.start_soon(self)
 
     def __str__(self) -> str:
-        return (self.method + b" " + self.target.partition(b"?")[0]).decode("ascii", "backslashreplace")
+        return request_name(self.method, self.target)
 
     async def run(self, app: App) -> None:
         host = self.host

@@ -92,7 +92,9 @@ class Scheduler:
         loop, app, tasks = self._loop, self._app, self.tasks
         waiting_before = len(tasks)
         # Each is a real task, or timeouts, task groups and anyio break.
-        begin = loop.create_task if loop.get_task_factory() else self._new_task
+        begin: Callable[..., asyncio.Task[None]] = (
+            loop.create_task if loop.get_task_factory() else self._new_task
+        )
         for exchange in arrivals:
             if not (task := begin(exchange.run(app))).done():
                 tasks[exchange] = task

@@ -19,8 +19,9 @@ from supervisor.server.process import MasterProcess, OnEvent, check_listener, de
 from supervisor.settings import MAX_WORKERS, StartupError, parse_options, values
 
 if TYPE_CHECKING:
+    from supervisor.cluster.threads import BlockingState
     from supervisor.cluster.values import State
-    from supervisor.server.shared import BlockingState, Shared
+    from supervisor.server.shared import Shared
 
 _KILL_WAIT = 5.0
 
@@ -105,8 +106,7 @@ class Supervisor:
         return self._connect().blocking_state
 
     def publish(self, topic: str, message: object, *, type: Any = None) -> None:
-        shared = self._connect()
-        shared.blocking(shared.publish)(topic, message, type=type)
+        self._connect().blocking_publish(topic, message, type=type)
 
     def status(self) -> Status:
         with self._client() as client:

@@ -1,7 +1,6 @@
 """Every option, declared once. Flags, variables, keywords and the reference page derive from here."""
 
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -10,10 +9,6 @@ from supervisor.settings.values import OneOf, duration, integer, size, switch, t
 
 MAX_WORKERS = 512
 VARIABLE_PREFIX = "ASGI_SUPERVISOR_"
-
-
-class StartupError(Exception):
-    """The server cannot start. The message names the cause and, where it can, the fix."""
 
 
 class Option(NamedTuple):
@@ -404,22 +399,6 @@ TOPICS: dict[str, str] = {
 }
 """By the name of each topic's first option."""
 DEFAULTS: dict[str, object] = {field.name: field.default for field in msgspec.structs.fields(Settings)}
-# From gunicorn.conf.py and uvicorn.run(), where the name that looks nearest is none or the wrong one.
-_THEIR_NAMES = {
-    "accesslog": "access_log_file",
-    "errorlog": "log_file",
-    "fd": "bind",
-    "limit_request_line": "max_url_size",
-    "pythonpath": "import_path",
-    "raw_env": "env_file",
-    "reuse_port": "share_port",
-    "threads": "wsgi_threads",
-    "timeout": "hang_timeout",
-    "timeout_graceful_shutdown": "graceful_timeout",
-    "uds": "bind",
-    "worker_class": "interface",
-    "wsgi_app": "app",
-}
 
 
 def by_topic() -> dict[str, list[str]]:
@@ -437,52 +416,3 @@ def flag(name: str) -> str:
 
 def variable(name: str) -> str:
     return VARIABLE_PREFIX + name.upper()
-
-
-def parse_settings(given: Mapping[str, object]) -> Settings:
-    """Check options given as text or as Python values. None stands for the default."""
-    return Settings(**parse_options(given))
-
-
-def parse_options(given: Mapping[str, object], label: Callable[[str], str] = flag) -> dict[str, Any]:
-    """`label` gives an option's name as the user wrote it."""
-    parsed: dict[str, Any] = {}
-    for name, value in given.items():
-        if name not in OPTIONS:
-            raise StartupError(f"there is no option {name!r}{option_suggestion(name, str)}")
-        if value is None:
-            continue
-        if not OPTIONS[name].separator:
-            parsed[name] = _parse(name, value, label)
-        elif several := value if isinstance(value, list | tuple) else [value]:
-            parsed[name] = tuple(dict.fromkeys(_parse(name, each, label) for each in several))
-    for name in ("host", "port"):
-        if "bind" in parsed and name in parsed:
-            raise StartupError(f"{label('bind')} replaces {label(name)}: give one or the other")
-    return parsed
-
-
-def _parse(name: str, value: object, label: Callable[[str], str]) -> object:
-    try:
-        return OPTIONS[name].parse(value)
-    except ValueError as error:
-        shown = "" if OPTIONS[name].secret else f" {value!r}"
-        raise StartupError(f"invalid value{shown} for {label(name)}: {error}") from None
-
-
-def option_suggestion(wrong: str, spell: Callable[[str], str]) -> str:
-    """Like `suggestion`, for a key, a keyword or a variable. `spell` writes a name as one of those."""
-    name = wrong.lower().replace("-", "_")
-    nearest = _THEIR_NAMES.get(name) or _nearest(name, list(OPTIONS))
-    return f"; did you mean {spell(nearest)!r}?" if nearest else ""
-
-
-def suggestion(wrong: str, known: list[str]) -> str:
-    """The end of an error message that offers the closest known name, if one is close."""
-    return f"; did you mean {nearest!r}?" if (nearest := _nearest(wrong, known)) else ""
-
-
-def _nearest(wrong: str, known: list[str]) -> str:
-    import difflib
-
-    return "".join(difflib.get_close_matches(wrong, known, n=1))

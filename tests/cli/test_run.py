@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from supervisor.settings import OPTIONS, TOPICS, flag
+from supervisor.settings import OPTIONS, flag
+from supervisor.settings.declaration import TOPICS
 from tests.support.commands import error_of, supervisor
 from tests.support.namespaces import need_programs
 from tests.support.server import COMMAND

@@ -71,7 +71,8 @@ class Metrics:
             yield _metric(name, "gauge", text, summed)
         lags = {_label("slot", each.slot): _lag(each) for each in sorted(status.workers, key=_lag)}
         yield _metric("loop_lag_seconds", "gauge", "The event loop's worst delay in the last seconds.", lags)
-        queues = {_label("address", name): count for name, count in self._children.accept_queues().items()}
+        waiting = self._reports.listeners.accept_queues()
+        queues = {_label("address", name): count for name, count in waiting.items()}
         yield _metric("accept_queue", "gauge", "Connections that wait to be accepted.", queues)
         states = ("starting", "ready", "serving", "draining", "ending", "waiting")
         for name, members in (("workers", status.workers), ("offload_processes", status.offload.processes)):

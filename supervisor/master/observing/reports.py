@@ -12,6 +12,7 @@ from supervisor.master.children import Children
 from supervisor.master.hub import Hub
 from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.lifecycle.records import Child, State
+from supervisor.master.listeners import Listeners
 from supervisor.master.observing.monitor import Monitor
 from supervisor.master.releases import Releases
 
@@ -38,16 +39,16 @@ class Reports:
         monitor: Monitor,
         releases: Releases,
         hub: Hub,
-        addresses: list[str],
+        listeners: Listeners,
     ) -> None:
         self.last_reload_error: str | None = None
         self.admin_addresses: list[str] = []
         self.children = children
+        self.listeners = listeners
         self._lifecycle = lifecycle
         self._monitor = monitor
         self._releases = releases
         self._hub = hub
-        self._addresses = addresses
         self._started_at = time.monotonic()
         self._events = _RecentEvents()
         logging.getLogger("supervisor").addHandler(self._events)
@@ -79,7 +80,7 @@ class Reports:
             state=self._lifecycle.phase,
             ready=self._lifecycle.ready,
             uptime=round(time.monotonic() - self._started_at, 3),
-            addresses=self._addresses,
+            addresses=self.listeners.addresses,
             admin_addresses=self.admin_addresses,
             release=fleet.current.number if fleet.current else None,
             directory=self._releases.pin(fleet.current.number).load.app_directory if fleet.current else None,

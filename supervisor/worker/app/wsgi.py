@@ -6,13 +6,16 @@ import os
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from http import HTTPStatus
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote_to_bytes
 
 from a2wsgi import WSGIMiddleware
 
 from supervisor.protocols.asgi import App, AppError, ClientDisconnected, Message, Receive, Scope, Send
+from supervisor.protocols.running import request_name
 from supervisor.settings import Settings
+from supervisor.throttle.refusal import refuse
 from supervisor.worker.app.wsgi_threads import Threads
 
 T = TypeVar("T")
@@ -22,7 +25,6 @@ StartResponse = Callable[..., Write]
 WsgiApp = Callable[[Environ, StartResponse], Iterable[bytes]]
 
 _BRIDGE = "supervisor.wsgi"
-_BUSY_HEADERS = [(b"content-type", b"text/plain; charset=utf-8"), (b"retry-after", b"1")]
 
 
 def from_wsgi(wsgi_app: WsgiApp, settings: Settings) -> App:
@@ -40,8 +42,9 @@ def from_wsgi(wsgi_app: WsgiApp, settings: Settings) -> App:
             return
         bridge = _Bridge(scope, receive, send)
         if not await threads.take(bridge):
-            await send({"type": "http.response.start", "status": 503, "headers": _BUSY_HEADERS})
-            await send({"type": "http.response.body", "body": b"No thread came free in time\n"})
+            await refuse(
+                scope, receive, send, HTTPStatus.SERVICE_UNAVAILABLE, 1, "no thread came free in time"
+            )
             return
         # X_User and X-User would share a key, so a client could add to a header that a proxy sets.
         headers = [header for header in scope["headers"] if b"_" not in header[0]]
@@ -91,7 +94,7 @@ class _Bridge:
     """The event loop's side of one request."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.route = f"{scope['method']} {scope['raw_path'][:200].decode('ascii', 'backslashreplace')}"
+        self.route = request_name(scope["method"].encode(), scope["raw_path"])
         self.silent_since = math.inf
         self.failure: Exception | None = None
         self._receive = receive

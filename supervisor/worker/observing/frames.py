@@ -12,12 +12,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from supervisor.ipc.routes import route_of
-from supervisor.protocols.exchange import current_request
+from supervisor.protocols.running import current_request, request_name
 from supervisor.worker import OWN_CODE
 
 _NOT_THE_APP = (OWN_CODE, "<")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_LONGEST_PATH = 200
 
 
 @dataclass
@@ -27,8 +26,7 @@ class Request:
     started_at: float
 
     def __str__(self) -> str:
-        path = self.target.partition(b"?")[0][:_LONGEST_PATH]
-        return (self.method + b" " + path).decode("ascii", "backslashreplace")
+        return request_name(self.method, self.target)
 
     def route(self, frame: FrameType) -> str | None:
         """None for what --offload cannot move."""

@@ -17,7 +17,7 @@ from supervisor.offload.jobs import Call, Ending, Request
 from supervisor.offload.link import JobLink, LinkClosed
 from supervisor.offload.parcels import Packing, Raised, unpack
 from supervisor.protocols.asgi import App
-from supervisor.protocols.exchange import current_request
+from supervisor.protocols.running import current_request
 from supervisor.worker.observing import frames
 from supervisor.worker.pool.jobs import FunctionRunner, RelayedRequest, unless_abandoned
 from supervisor.worker.process import AppProcess
