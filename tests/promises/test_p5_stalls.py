@@ -1,12 +1,11 @@
 """P5: a blocked event loop is reported with its route and its line of code."""
 
 import re
-from pathlib import Path
 
 from tests.support.clients import begin
-from tests.support.server import wait_until
+from tests.support.server import ROOT, wait_until
 
-SOURCE = Path(__file__).with_name("apps") / "heavy.py"
+SOURCE = ROOT / "tests/offload/apps/heavy.py"
 
 
 def place(comment):

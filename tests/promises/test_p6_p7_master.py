@@ -48,7 +48,7 @@ def test_p7_killing_the_master_ends_every_process_and_frees_the_port(project):
     children = [child.pid for child in psutil.Process(server.pid).children(recursive=True)]
     assert len(children) == 6
     server.signal(signal.SIGKILL)
-    wait_until(lambda: not any(map(is_running, children)))
+    wait_until(lambda: not any(map(is_running, [server.pid, *children])))
     socket.create_server((server.host, server.port)).close()
     stuck.close()
 

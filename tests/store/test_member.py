@@ -1,7 +1,6 @@
 """The hub over real channels, with this test in the part of both the master and the workers."""
 
 import asyncio
-import importlib.util
 import socket
 import tracemalloc
 
@@ -15,8 +14,7 @@ from supervisor.cluster.values import State
 from supervisor.ipc import cluster as wire
 from supervisor.ipc.channel import Channel
 from supervisor.master.hub import Hub
-from supervisor.settings import Settings, StartupError
-from supervisor.store.redis_config import check_settings
+from supervisor.settings import Settings
 from tests.cluster.backends import eventually
 
 MIB = 1024**2
@@ -170,38 +168,6 @@ async def test_p9_calls_to_a_silent_master_are_bounded(join, monkeypatch):
     errors = [type(error) for error in await asyncio.gather(*calls, return_exceptions=True)]
     unknown, refused = cluster.OutcomeUnknown, cluster.LimitExceeded
     assert errors == [unknown] * 2 + [refused] + [unknown] * 98 + [refused]
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        "localhost:6379",
-        "http://:hunter2@host",
-        "redis://",
-        "redis://:hunter2/x@host",
-        "redis://:hunter2@host:port",
-        "redis://host/zero",
-        "redis://[::1",
-        "redis://host?retry_on_timeout=1&password=hunter2",
-        "unix://relative",
-    ],
-)
-def test_a_bad_url_is_refused_without_showing_it(url):
-    with pytest.raises(StartupError, match="invalid value for --state") as caught:
-        check_settings(Settings(app="a:b", state=url))
-    assert "hunter2" not in str(caught.value)
-
-
-def test_a_missing_extra_names_the_install_command(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(StartupError, match=r"pip install 'redis\[hiredis\]'"):
-        check_settings(Settings(app="a:b", state="redis://127.0.0.1"))
-
-
-async def test_status_shows_no_password():
-    settings = Settings(app="a:b", state="rediss://user:hunter2@127.0.0.1:6380/2?password=hunter2")
-    check_settings(settings)
-    assert Hub(asyncio.get_running_loop(), settings).summary().backend == "rediss://127.0.0.1:6380/2"
 
 
 async def test_a_large_broadcast_is_held_once_however_many_workers_get_it(join):

@@ -1,0 +1,1 @@
+from tests.offload.conftest import heavy  # noqa: F401
