@@ -161,6 +161,8 @@ class HttpConnection(Responder):
             self._take_body_from_backlog()
         if len(backlog) > _READ_AHEAD:
             self._pause_reading()
+        elif not self._body:
+            self._resume_reading()
 
     def _take_body_from_backlog(self) -> None:
         # In pieces, so that each of many pipelined requests does not copy all that follows it.

@@ -24,7 +24,7 @@ class Inert:
 class Transport(Inert):
     def __init__(self):
         self.written = bytearray()
-        self.ended = False
+        self.ended = self.paused = False
 
     def write(self, data):
         assert not self.ended
@@ -37,6 +37,12 @@ class Transport(Inert):
         self.ended = True
 
     abort = write_eof = close
+
+    def pause_reading(self):
+        self.paused = True
+
+    def resume_reading(self):
+        self.paused = False
 
     def is_closing(self):
         return self.ended
@@ -69,6 +75,7 @@ class Bench:
                 if turn < len(packets) and packets[turn] and not transport.ended:
                     connection.data_received(packets[turn])
                     await self._settle(transport)
+                    assert transport.ended or not transport.paused, "it waits for input and reads none"
         for connection in connections:
             connection.connection_lost(None)
         await self._settle(transports[0])

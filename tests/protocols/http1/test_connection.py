@@ -44,6 +44,17 @@ def test_a_stream_to_http_1_0_ends_with_an_orderly_close(probe, size):
     assert (len(response.body), response.headers["connection"]) == (size, "close")
 
 
+@pytest.mark.parametrize("count, size", [(1, 131_100), (4000, 0)])
+def test_reading_goes_on_after_input_that_was_held_back_ends_with_a_request(probe, key, count, size):
+    with Wire(probe, request(f"/gated?{key}")) as wire:
+        probe.wait_for_note(key, "waiting")
+        wire.send(post("/echo", body=bytes(size)) * count)
+        probe.settled_log()  # By now the worker has read enough to pause.
+        probe.open_gate(key)
+        assert [len(wire.response().body) for _ in range(count + 1)][1:] == [size] * count
+        assert wire.ask(request("/say?next")).body == b"next"
+
+
 def test_pipelined_responses_keep_the_order_of_their_requests(probe):
     with Wire(probe, request("/sleep?0.05") + request("/stream") + request("/say?last")) as wire:
         assert [wire.response().body for _ in range(3)] == [b"ok", b"onetwothree", b"last"]

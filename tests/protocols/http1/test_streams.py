@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from unittest import mock
 
 import h11
 import pytest
@@ -112,6 +113,16 @@ def test_a_cut_at_any_byte_changes_nothing(loop, stream):
     whole = outcome(*bench.run([stream]))
     for at in range(1, len(stream)):
         assert outcome(*bench.run([stream[:at], stream[at:]])) == whole, f"cut at {at}"
+
+
+@given(
+    streams=st.lists(requests(), min_size=1, max_size=4), size=st.integers(1, 400), room=st.integers(0, 80)
+)
+def test_input_that_is_held_back_is_all_served(loop, streams, size, room):
+    packets = in_packets(b"".join(streams), size)
+    expected = outcome(Bench(loop).run(packets)[0])
+    with mock.patch("supervisor.protocols.http1.connection._READ_AHEAD", room):
+        assert outcome(Bench(loop).run(packets)[0]) == expected
 
 
 def in_packets(stream, size):
