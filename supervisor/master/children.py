@@ -100,6 +100,7 @@ class Children:
                 self._report(events.ChildExited(action.child, cause))
             elif process.pid:
                 self._report(events.ChildFailed(process.id, cause))
+                process.kill()
             else:
                 self._remove(process, cause)
 
@@ -236,7 +237,7 @@ class Children:
     def _remove(self, process: ChildProcess, cause: str, is_clean: bool = False) -> None:
         if self.processes.pop(process.id, None) is None:
             return
-        # Its last words come first: writes to shared state, logs, and why it failed.
+        # Its last words come first: its logs, and why it failed.
         for _ in range(_LAST_READS if process.greeted or process.pid else 0):
             if not process.channel.read():
                 break

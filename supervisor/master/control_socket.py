@@ -26,7 +26,10 @@ class ControlSocket:
     def _open_at(self, path: str) -> SocketFile:
         try:
             if reason := why_unsafe(path, os.geteuid()):
-                raise OSError(f"{reason}, and could plant a socket there; choose a folder of your own")
+                raise OSError(
+                    f"{reason}, so a false socket could be planted there; choose a folder that "
+                    "belongs to the user who starts the server, even with --user"
+                )
             return SocketFile(path, 0o600, _BACKLOG)
         except OSError as error:
             raise StartupError(f"cannot use {path} as the control socket: {explain(error)}") from None

@@ -36,10 +36,15 @@ def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> N
     configurator = Configurator(arguments, host.launch.import_path if host else ())
     settings = configurator.first.settings
     inherited_descriptors(settings)
+    if settings.admin_address in settings.addresses and not str(settings.admin_address).endswith(":0"):
+        raise StartupError(f"--admin needs an address of its own, and {settings.admin} is the app's")
     systemd = ServiceManager(host.service_pid if host else os.getpid())
     signal.pthread_sigmask(signal.SIG_BLOCK, MASTER_SIGNALS)
     _raise_descriptor_limit()
     kernel.adopt_orphans()
+    signal.signal(
+        signal.SIGCHLD, signal.SIG_DFL
+    )  # Inherited as ignored, it would hide the exits of children.
     activated = [each for each in systemd.descriptors if InheritedAddress(each) != settings.admin_address]
     with ExitStack() as cleanup:
         listeners = cleanup.enter_context(closing(Listeners(settings, activated)))
@@ -49,11 +54,15 @@ def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> N
             from supervisor.master.pid_file import PidFile
 
             cleanup.enter_context(closing(PidFile(configurator.folder / settings.pid_file)))
+        if settings.user or settings.group:
+            _master_class()  # That user may be unable to read it.
         # Whatever needs root comes before this line. Log files come after it, or they could not reopen.
         assume_identity(settings)
         logs = cleanup.enter_context(closing(Logs(settings, configurator.folder)))
         releases = Releases(configurator.folder, configurator.first, host.fork_template if host else None)
-        master = _load_master(releases)(configurator, releases, listeners, logs, systemd, host)
+        # The rest of the master takes a third as long to import as a template, so the two run side by side.
+        releases.start_first_template()
+        master = _master_class()(configurator, releases, listeners, logs, systemd, host)
         failure = master.run(control, admin, cleanup)
         if failure and (settings.log_file or settings.log_format == "json"):
             logger.critical("Cannot start: %s", failure)
@@ -63,15 +72,9 @@ def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> N
         raise StartupError(failure)
 
 
-def _load_master(releases: Releases) -> "type[Master]":
-    """Its imports take as long as a third of a template's, so the two run side by side."""
-    releases.start_first_template()
-    try:
-        from supervisor.master.main import Master
-    except (ModuleNotFoundError, PermissionError) as error:
-        raise StartupError(
-            f"user {os.geteuid()} cannot read all of this Python installation: {error}"
-        ) from None
+def _master_class() -> "type[Master]":
+    from supervisor.master.main import Master
+
     return Master
 
 

@@ -21,6 +21,25 @@ def launcher(folder, line):
     return path
 
 
+def test_a_template_that_dies_at_once_is_noticed_even_if_sigchld_came_ignored(project, folder):
+    (folder / "site").mkdir()
+    (folder / "site/sitecustomize.py").write_text(
+        "import os, sys\n'supervisor.worker' in sys.orig_argv and os._exit(7)"
+    )
+    server = project.serve(
+        env={"PYTHONPATH": str(folder / "site")},
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+        wait=False,
+    )
+    server.wait_for_log("the template of release 1 failed: exit code 7")
+
+
+def test_admin_on_the_apps_own_address_is_named(folder):
+    assert "--admin needs an address of its own" in error_of(
+        "run", "a:b", "--port", "1", "--admin", "127.0.0.1:1", cwd=folder
+    )
+
+
 def test_privileges_are_dropped_for_good_and_children_still_die_with_the_master(project, folder):
     command, nobody = command_for_any_user(folder), pwd.getpwnam("nobody")
     (folder / "notes").chmod(0o666)
