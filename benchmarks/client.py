@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
-from collections.abc import Coroutine
+import random
+import time
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -24,6 +26,17 @@ def drive(clients: Coroutine[Any, Any, T]) -> T:
         return uvloop.run(clients)
     finally:
         gc.enable()
+
+
+async def random_arrivals(rate: float, seed: int) -> AsyncIterator[float]:
+    """Yields, as each request falls due, the moment that it did. Latency counts from then, so that a client
+    that is kept waiting cannot hide it."""
+    chance, due = random.Random(seed), time.perf_counter()
+    while True:
+        due += chance.expovariate(rate)
+        while (wait := due - time.perf_counter()) > 0:
+            await asyncio.sleep(wait)
+        yield due
 
 
 class Connection(asyncio.Protocol):

@@ -7,7 +7,7 @@ name ends in -tls. The 1 MiB response has one stream a connection, so that a slo
 """
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -22,11 +22,6 @@ from benchmarks.wrk import Result
 
 CONNECTIONS, STREAMS = 16, 8
 TARGETS = [Target("at least", 2, "hypercorn")]
-
-
-class Http2Options(Options):
-    def add_filter(self, flag: str, choices: Iterable[str]) -> None:
-        super().add_filter(flag, HTTP2_SERVERS if flag == "--servers" else choices)
 
 
 @contextmanager
@@ -51,7 +46,7 @@ def client(load: Load, tls: bool, port: int) -> Iterator[Drive]:
 
 
 def main() -> int:
-    parser = Http2Options(__doc__, rounds=3, seconds=1.5)
+    parser = Options(__doc__, rounds=3, seconds=1.5, servers=HTTP2_SERVERS)
     parser.add_filter("--loads", ["hello", "hello-tls", "headers", "fastapi", "upload", "download"])
     options = parser.parse_args()
     print_heading("HTTP/2", options.servers)

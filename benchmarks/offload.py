@@ -17,7 +17,7 @@ import time
 import urllib.request
 from collections import deque
 
-from benchmarks.client import Connection, connect, drive
+from benchmarks.client import Connection, connect, drive, random_arrivals
 from benchmarks.options import Options, run
 from benchmarks.processes import HOST, free_port
 from benchmarks.report import BEST_PEER, OURS, Row, Target, print_heading, print_results, recording_failure
@@ -37,8 +37,7 @@ class Pool:
     async def fill(self, size: int) -> None:
         self._idle.extend([await connect(self._port) for _ in range(size)])
 
-    async def milliseconds(self, path: bytes) -> float:
-        start = time.perf_counter()
+    async def milliseconds(self, path: bytes, start: float) -> float:
         while self._idle and not self._idle[0].is_open:  # Past the server's keep-alive limit.
             self._idle.popleft()
         connection = self._idle.popleft() if self._idle else await connect(self._port)
@@ -50,12 +49,11 @@ class Pool:
 async def arrivals(pool: Pool, path: bytes, rate: float, until: asyncio.Future) -> list[float]:
     chance = random.Random(rate)
     requests = []
-    due = time.perf_counter()
-    while not until.done():
-        due += chance.expovariate(rate)
-        await asyncio.sleep(due - time.perf_counter())
+    async for due in random_arrivals(rate, seed=int(rate)):
+        if until.done():
+            break
         target = path.replace(b"ID", b"%d" % chance.randrange(10**6))
-        requests.append(asyncio.create_task(pool.milliseconds(target)))
+        requests.append(asyncio.create_task(pool.milliseconds(target, due)))
     return await asyncio.gather(*requests)
 
 
@@ -72,7 +70,8 @@ async def mix(port: int, seconds: float) -> tuple[list[float], list[float]]:
 async def burst(port: int) -> list[float]:
     await (light_pool := Pool(port)).fill(32)
     await (heavy_pool := Pool(port)).fill(200)
-    heavy = asyncio.gather(*(heavy_pool.milliseconds(b"/reports/%d" % number) for number in range(200)))
+    now = time.perf_counter()
+    heavy = asyncio.gather(*(heavy_pool.milliseconds(b"/reports/%d" % each, now) for each in range(200)))
     light, _ = await asyncio.gather(arrivals(light_pool, b"/pid", LIGHT_RATE, heavy), heavy)
     return light
 

@@ -3,16 +3,18 @@
 import argparse
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from benchmarks.servers import SERVERS
 
 
 class Options(argparse.ArgumentParser):
-    def __init__(self, method: str, *, rounds: int, seconds: float | None = None, peers: bool = True) -> None:
+    def __init__(
+        self, method: str, *, rounds: int, seconds: float | None = None, servers: Collection[str] = SERVERS
+    ) -> None:
         super().__init__(description=method, formatter_class=argparse.RawDescriptionHelpFormatter)
-        if peers:
-            self.add_filter("--servers", SERVERS)
+        if servers:
+            self.add_filter("--servers", servers)
         self.add_number("--rounds", rounds, "samples of each figure")
         if seconds:
             self.add_number("--seconds", float(seconds), "length of a timed round")

@@ -18,7 +18,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 
 from benchmarks.apps.overload import WORK_SECONDS
-from benchmarks.client import Connection, connect, drive
+from benchmarks.client import Connection, connect, drive, random_arrivals
 from benchmarks.options import Options, run
 from benchmarks.report import OURS, Row, Target, print_heading, print_results, recording_failure
 from benchmarks.servers import serving
@@ -73,7 +73,7 @@ class Crowd:
 
 
 async def arrivals(request: Callable[[], Coroutine], rate: float, seconds: float, seed: int) -> Outcomes:
-    outcomes, chance = Outcomes(), random.Random(seed)
+    outcomes = Outcomes()
 
     async def timed(due: float) -> None:
         try:
@@ -83,11 +83,11 @@ async def arrivals(request: Callable[[], Coroutine], rate: float, seconds: float
             outcomes.errors += 1
         outcomes.latencies.append(time.perf_counter() - due)
 
-    due = start = time.perf_counter()
+    end = time.perf_counter() + seconds
     async with asyncio.TaskGroup() as group:
-        while (due := due + chance.expovariate(rate)) < start + seconds:
-            while (wait := due - time.perf_counter()) > 0:
-                await asyncio.sleep(wait)
+        async for due in random_arrivals(rate, seed):
+            if due >= end:
+                break
             group.create_task(timed(due))
     return outcomes
 

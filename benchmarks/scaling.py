@@ -82,7 +82,7 @@ def growth_rows(row: Row) -> list[Row]:
 
 
 def main() -> int:
-    options = Options(__doc__, rounds=3, seconds=1, peers=False).parse_args()
+    options = Options(__doc__, rounds=3, seconds=1, servers=()).parse_args()
     allow_many_files()
     print_heading("The master's cost", [OURS])
     rows = [

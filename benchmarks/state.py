@@ -9,7 +9,6 @@ includes any wait for a core, so it is an upper bound on how long the master or 
 
 import json
 import shutil
-import socket
 import tempfile
 import threading
 import time
@@ -24,7 +23,7 @@ import redis
 from benchmarks.apps.state import MILLION
 from benchmarks.apps.state_clients import OPERATIONS, SOCKET_VARIABLE
 from benchmarks.options import Options, run
-from benchmarks.processes import HOST, free_port, launched
+from benchmarks.processes import HOST, free_port, is_listening, launched
 from benchmarks.report import OURS, MeasurementError, Row, Target, print_heading, print_results
 from benchmarks.servers import PROGRAMS
 from supervisor.cli.client import Client
@@ -89,19 +88,14 @@ def bench() -> Iterator[Bench]:
             launched(peer_command, Path(scratch, "redis.log")) as peer,
             launched(command, Path(scratch, "log"), {SOCKET_VARIABLE: peer_path}) as ours,
         ):
-            peer.wait_until(lambda: _accepts(peer_path), "it listened")
-            ours.wait_until(lambda: _accepts(control), "it listened")
+            peer.wait_until(lambda: is_listening(Path(peer_path)), "it listened")
+            ours.wait_until(lambda: is_listening(Path(control)), "it listened")
             with Client(control) as client, redis.Redis(unix_socket_path=peer_path) as peer_client:
                 ours.wait_until(
                     lambda: [each.state for each in client.status().workers] == ["serving"] * WORKERS,
                     "its workers served",
                 )
                 yield Bench(port, client, peer_client)
-
-
-def _accepts(path: str) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(path) == 0
 
 
 def pause_row(label: str) -> Row:
