@@ -1,8 +1,10 @@
 """How the commands choose a server."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
@@ -12,21 +14,44 @@ from supervisor.settings.files import default_config, read_config
 
 __all__ = ["Client", "ControlError", "control_option"]
 
+Command = TypeVar("Command", bound=Callable[..., object])
+
+
+def _note_config(context: click.Context, _: object, path: str | None) -> None:
+    context.meta["config"] = path
+
 
 def _configured_control() -> str | None:
-    # A broken file must not keep anyone from stopping the server.
+    if named := click.get_current_context().meta.get("config"):
+        return _control_in(named)
+    # A broken file that nobody asked for here must not keep anyone from stopping the server.
     with suppress(StartupError):
         if config := os.environ.get(variable("config")) or default_config():
-            path = read_config(Path(config)).get("control")
-            return path if isinstance(path, str) else None
+            return _control_in(config)
     return None
 
 
-control_option = click.option(
-    "--control",
-    metavar="PATH",
-    type=click.Path(readable=False),
-    envvar=variable("control"),
-    default=_configured_control,
-    help="The server's control socket. Default: the config file's, or that of your one running server.",
-)
+def _control_in(config: str) -> str | None:
+    path = read_config(Path(config)).get("control")
+    return path if isinstance(path, str) else None
+
+
+def control_option(command: Command) -> Command:
+    config = click.option(
+        "--config",
+        metavar="PATH",
+        type=click.Path(readable=False),
+        is_eager=True,
+        expose_value=False,
+        callback=_note_config,
+        help="Take the control socket from this config file.",
+    )
+    control = click.option(
+        "--control",
+        metavar="PATH",
+        type=click.Path(readable=False),
+        envvar=variable("control"),
+        default=_configured_control,
+        help="The server's control socket. Default: the config file's, or that of your one running server.",
+    )
+    return control(config(command))

@@ -41,7 +41,7 @@ def get(key: str, control: str | None) -> None:
         text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
     except TypeError as error:
         raise click.ClickException(f"the value of {key!r} has no JSON form: {error}") from None
-    click.echo(_printable(text))
+    click.echo(_escaped(text))
 
 
 @state.command("set")
@@ -74,7 +74,7 @@ def list_(prefix: str, control: str | None) -> None:
 
     async def print_keys(shared: "State") -> None:
         async for key in shared.scan(prefix):
-            sys.stdout.write(_printable(key) + "\n")
+            sys.stdout.write(_escaped(key) + "\n")
 
     _with_state(control, print_keys)
 
@@ -126,7 +126,7 @@ def _parse_value(given: str, as_text: bool) -> Any:
         return given
 
 
-def _printable(text: str) -> str:
+def _escaped(text: str) -> str:
     """Escapes, as JSON does, whatever a terminal would act on."""
     if text.isprintable():
         return text
@@ -156,6 +156,6 @@ def _with_link(control: str | None, action: Callable[["Link"], Awaitable[T]]) ->
     try:
         return asyncio.run(run())
     except (ClusterError, ValueError) as error:
-        raise click.ClickException(_printable(str(error))) from None
+        raise click.ClickException(_escaped(str(error))) from None
     except ModuleNotFoundError as error:
         raise click.ClickException(f"{error}: use the command from the server's own environment") from None

@@ -25,7 +25,7 @@ def render_status(status: Status) -> str:
         f"{status.app} is {status.state} on {', '.join(status.addresses)}",
         f"Master {status.pid}, up {duration(status.uptime)}, {release}",
         f"Shared state in {shared.backend}"
-        + f": {shared.keys} keys, {mebibytes(shared.memory)}" * bool(shared.keys),
+        + f": {shared.keys} key{'s' * (shared.keys > 1)}, {mebibytes(shared.memory)}" * bool(shared.keys),
         "",
         *table([(*_COLUMNS, "RESTARTS", "OLDEST REQUEST", "LAST EXIT"), *map(_row, status.workers)]),
     ]

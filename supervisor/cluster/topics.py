@@ -20,7 +20,7 @@ _feeds: dict[tuple[Link, asyncio.AbstractEventLoop, str], "_Feed"] = {}
 
 
 class _Feed:
-    """One claim for all of a loop's subscribers to a topic, so that each message crosses the pipe once."""
+    """One claim for all of a loop's subscribers to a topic, so that each message crosses the channel once."""
 
     def __init__(self, link: Link, loop: asyncio.AbstractEventLoop, topic: str) -> None:
         self.subscriptions: dict[Subscription, None] = {}

@@ -31,8 +31,10 @@ class Packing:
             pickle.Pickler(self, 5, buffer_callback=self._keep_inline).dump(value)
             if len(self.descriptors) > MAX_DESCRIPTORS:
                 raise OffloadError(f"a job can carry at most {MAX_DESCRIPTORS} shared buffers each way")
-        except BaseException:
+        except BaseException as error:
             close_all(self.descriptors)
+            if isinstance(error, pickle.PicklingError | AttributeError):
+                error.add_note("An offloaded function must be importable by name, and its values picklable.")
             raise
         finally:
             travelling.reset(token)

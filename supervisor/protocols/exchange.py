@@ -150,6 +150,10 @@ class Exchange:
     # Called by the link
 
     @property
+    def is_open_websocket(self) -> bool:
+        return self.status == 101 and not self._hung_up
+
+    @property
     def is_waiting(self) -> bool:
         return self._waiters is not None and self._waiters.are_waiting
 

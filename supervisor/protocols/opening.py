@@ -48,7 +48,7 @@ def _load_http2(settings: Settings) -> type[Http2Connection] | None:
     try:
         from supervisor.protocols.http2.connection import Http2Connection
     except ImportError:
-        raise StartupError("--http2 needs a package that is missing: pip install jh2") from None
+        raise StartupError("--http2 needs a package that is missing: pip install 'jh2>=5.0.15,<6'") from None
     return Http2Connection
 
 

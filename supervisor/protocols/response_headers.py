@@ -35,11 +35,11 @@ def render(headers: Iterable[Iterable[bytes]], date_line: bytes) -> tuple[bytes,
     for name, value in headers:
         try:
             checked_value, line, meaning = _last_checked[name]
+            is_new = value != checked_value
         except (KeyError, TypeError, ValueError):  # A mutable buffer has no hash.
+            is_new = True
+        if is_new:
             _, line, meaning = _check(name, value)
-        else:
-            if value != checked_value:
-                _, line, meaning = _check(name, value)
         if meaning >= 0:
             if length is not None and length != meaning:
                 raise AppError(f"the response has two Content-Length headers: {length} and {meaning}")

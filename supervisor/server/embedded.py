@@ -255,8 +255,11 @@ class AsyncCalls:
 
     async def wait(self, timeout: float | None = None) -> None:
         # No event is of this kind, so this ends only with the server. A thread could not be cancelled.
-        with suppress(ControlError):
-            await self.next_event(_Never, timeout=timeout)
+        try:
+            with suppress(ControlError):
+                await self.next_event(_Never, timeout=timeout)
+        except TimeoutError:
+            raise TimeoutError(f"the server still runs after {timeout:g} s") from None
 
     @overload
     async def next_event(self, *, timeout: float | None = None) -> Event: ...

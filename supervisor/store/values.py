@@ -48,10 +48,11 @@ class Values:
     def incr(self, request: Incr, now: int) -> int:
         entry = self.table.find(request.key, now)
         try:
-            count = request.amount if entry is None else int(entry.value) + request.amount
+            before = 0 if entry is None else int(entry.value)
         except ValueError:
             raise Refusal.cannot_count(request.key) from None
-        if not COUNTER_MIN <= count <= COUNTER_MAX:
+        count = before + request.amount
+        if not (COUNTER_MIN <= count <= COUNTER_MAX and before <= COUNTER_MAX):
             raise Refusal.cannot_count(request.key)
         value = b"%d" % count
         if entry is None:

@@ -77,7 +77,7 @@ class Worker(AppProcess):
         if host := self._host:
             host.tick()
             # Tasks are kept in the order of their requests. An open WebSocket is not a slow request.
-            oldest = next((each for each in host.scheduler.tasks if each.status != 101), None)
+            oldest = next((each for each in host.scheduler.tasks if not each.is_open_websocket), None)
             self.seat.show_oldest(*((str(oldest), oldest.started_at) if oldest else ("", 0.0)))
         if self._tallier:
             self._tallier.flush(lag if lag > _LEAST_LAG else 0.0)

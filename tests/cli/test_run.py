@@ -86,7 +86,10 @@ def test_check_fails_as_a_start_would(project, folder, code, flags, reason):
 
 def test_commands_use_the_control_socket_of_the_config_file(project, folder):
     server = project.serve()
-    (folder / "asgi-supervisor.toml").write_text(f'control = "{server.control}"')
+    (folder / "live.toml").write_text(f'control = "{server.control}"')
+    assert "is serving" in supervisor("status", "--config", "live.toml", cwd=folder).stdout
+    assert "cannot read the config file" in error_of("status", "--config", "lost.toml", cwd=folder)
+    (folder / "live.toml").rename(folder / "asgi-supervisor.toml")
     assert supervisor("stop", cwd=folder).stdout.endswith("Stopped\n")
     assert server.wait() == 0
 

@@ -99,6 +99,9 @@ async def test_counters_are_exact_to_64_bits():
     assert await state.incr("hits", -201) == await state.get("hits") == -1
     await state.set("hits", 2**63 - 2)
     assert await state.incr("hits") == 2**63 - 1
+    await state.set("too large", 2**63)
+    with pytest.raises(cluster.WrongType):
+        await state.incr("too large", -1)
     for value in [2**63 - 1, "1", b"1", 1.0, True, None]:
         await state.set("hits", value)
         with pytest.raises(cluster.WrongType, match="hits"):

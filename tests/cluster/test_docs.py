@@ -15,7 +15,6 @@ from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
 from supervisor import cluster, throttle
-from tests.cluster.backends import eventually
 from tests.support.server import ROOT
 
 
@@ -55,16 +54,14 @@ async def test_state_and_locks(backend):
 
 
 async def test_messages(backend):
-    chat, websocket = await run("cluster.md", "def listen"), AsyncMock()
-    listening = asyncio.create_task(chat.listen(websocket))
+    heard = asyncio.Queue()
 
-    async def is_heard():
-        await chat.say("hello")
-        return websocket.send_json.called
+    async def iter_text():
+        yield "hello"
+        assert await heard.get() == {"text": "hello"}
 
-    await eventually(is_heard)
-    listening.cancel()
-    websocket.send_json.assert_called_with({"text": "hello"})
+    websocket = SimpleNamespace(accept=AsyncMock(), iter_text=iter_text, send_json=heard.put)
+    await (await run("cluster.md", "def chat", asyncio=asyncio)).chat(websocket)
 
     asking = await run("cluster.md", "cache size", cache=[1, 2])
     async with asking.lifespan(None):

@@ -91,6 +91,9 @@ def test_only_a_killed_workers_own_connections_fail_and_the_master_stays_flat(pr
             chaos.step()
         memory_after, descriptors_after = chaos.calm()
         traffic.wait_for_more()
+    # Under traffic a recycle may be under way, with the descriptors of one more worker.
+    master = psutil.Process(server.pid)
+    wait_until(lambda: master.num_fds() <= descriptors, what=f"at most {descriptors} descriptors")
     print(
         f"{chaos.steps} faults, {traffic.answers} answers, {len(traffic.failures)} failures; master: "
         f"{memory >> 10} to {memory_after >> 10} KiB, {descriptors} to {descriptors_after} descriptors"
@@ -98,5 +101,4 @@ def test_only_a_killed_workers_own_connections_fail_and_the_master_stays_flat(pr
     assert [failure for failure in traffic.failures if failure.port not in chaos.kills] == []
     assert "bad" not in traffic.versions
     assert "Internal error" not in server.log
-    assert descriptors_after <= descriptors
     assert memory_after - memory < 2 * 1024 * 1024

@@ -49,6 +49,6 @@ async def patience(extra: float = 0) -> AsyncIterator[Callable[[], None]]:
         async with asyncio.timeout(None) as timeout:
             yield heard
     except TimeoutError:
-        raise TimeoutError(f"no answer in {_SILENCE} s") from None
+        raise TimeoutError(f"no answer in {_SILENCE + extra:g} s") from None
     finally:
         timer.cancel()

@@ -18,7 +18,7 @@ _ANYTHING = inspect.Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)]
 def adapt(target: Any, settings: Settings) -> App:
     if not callable(target):
         raise StartupError(
-            f"{settings.app} gives a {type(target).__name__}, which is not an ASGI or WSGI app"
+            f"{settings.app} is of type {type(target).__name__}, which is not an ASGI or WSGI app"
         )
     interface = _detect(target, settings) if settings.interface == "auto" else settings.interface
     arguments = _ARGUMENTS[interface]

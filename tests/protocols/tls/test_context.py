@@ -107,5 +107,5 @@ def test_a_session_resumes_on_another_worker_of_the_release(folder):
 
 def test_http2_without_its_package_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "supervisor.protocols.http2.connection", None)
-    with pytest.raises(StartupError, match="pip install jh2"):
+    with pytest.raises(StartupError, match="pip install 'jh2"):
         Offer.load(Settings(app="a:b", http2=True))

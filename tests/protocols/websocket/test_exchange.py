@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.server import wait_until
 from tests.support.wire import TEXT, Wire, ask, frame, handshake, request
 
 
@@ -107,3 +108,12 @@ def test_a_handshake_that_expects_100_continue_gets_it_first(probe):
     with Wire(probe) as wire:
         assert wire.ask(handshake("/ws_echo", {"Expect": "100-continue"})).status == 100
         assert wire.response().status == 101
+
+
+def test_status_shows_a_handler_only_once_it_outlives_its_socket(serve, key):
+    server = serve("tests.protocols.apps.probe:app")
+    with Wire(server, handshake(f"/ws_count_later?{key}")) as wire:
+        assert wire.head().status == 101
+        [worker] = wait_until(lambda: [each for each in server.workers() if each.latency_counts[-1]])
+        assert (worker.in_flight, worker.oldest_request) == (1, None)
+    wait_until(lambda: server.workers()[0].oldest_request == "GET /ws_count_later")

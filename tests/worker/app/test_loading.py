@@ -53,7 +53,7 @@ def shop(folder, serve):
         (["warehouse:app"], "run from the app's folder or give --app-dir"),
         (["shop:app", "--app-dir", "absent"], "absent"),
         (["shop:server"], "has no attribute 'server'; did you mean 'app'?"),
-        (["shop:title"], "gives a str, which is not an ASGI or WSGI app"),
+        (["shop:title"], "is of type str, which is not an ASGI or WSGI app"),
         (["shop:create_in_loop"], "add --factory"),
         (["shop:create_for"], "takes (config), but an ASGI app takes"),
         (["shop:app", "--factory"], "leave out --factory"),
