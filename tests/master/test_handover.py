@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import time
+from urllib.request import urlopen
 
 import pytest
 
@@ -12,6 +13,8 @@ from supervisor import server
 
 def test_the_event_waits_for_the_old_workers(project, folder):
     with server.Supervisor("shop:app", app_dir=folder, port=0, workers=1) as running:
+        # Ready comes a moment before it takes connections, and until then there is nothing to wait for.
+        urlopen("http://{}:{}/".format(*running.address)).close()
         os.kill(old := running.next_event(server.WorkerReady).pid, signal.SIGSTOP)
         began = time.monotonic()
         os.kill(running.pid, signal.SIGHUP)
@@ -29,6 +32,7 @@ def test_others_wait_too(project, folder, listener):
         running = project.serve(env={"NOTIFY_SOCKET": path})
         while b"READY=1" not in manager.recv(4096):
             pass
+        running.json()
         os.kill(running.workers()[0].pid, signal.SIGSTOP)
         began = time.monotonic()
         if listener == "command":
