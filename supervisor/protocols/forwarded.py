@@ -4,7 +4,6 @@ import ipaddress
 import re
 import socket
 from functools import lru_cache
-from typing import NamedTuple
 
 from supervisor.protocols.asgi import Peer
 
@@ -13,9 +12,8 @@ _SCHEMES = {b"http": "http", b"https": "https", b"ws": "http", b"wss": "https"}
 _with_port = re.compile(r"(?:\[(.+)\]|([0-9.]+))(?::([0-9]{1,5}))?").fullmatch
 
 
-class Forwarded(NamedTuple):
-    client: Peer
-    scheme: str | None
+Forwarded = tuple[Peer, str | None]
+"""The client and the scheme, where they are given."""
 
 
 class Trust:
@@ -55,7 +53,7 @@ class Trust:
             client = host, port
             if not self._covers(number):
                 break
-        return Forwarded(client, _SCHEMES.get(schemes.rpartition(b",")[2].strip().lower()))
+        return client, _SCHEMES.get(schemes) or _SCHEMES.get(schemes.rpartition(b",")[2].strip().lower())
 
 
 def _number(host: str) -> int | None:

@@ -24,7 +24,7 @@ FORWARDED = request("/who", "X-Forwarded-For: 192.0.2.1", "X-Forwarded-Proto: ht
     ],
 )
 def test_the_client_is_the_first_stranger_from_the_right(hops, client):
-    assert Trust("10.0.0.0/8,fd00::/8").read(hops, b"").client == client
+    assert Trust("10.0.0.0/8,fd00::/8").read(hops, b"")[0] == client
 
 
 def test_who_is_trusted():

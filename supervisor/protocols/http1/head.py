@@ -115,8 +115,9 @@ class HeadParser:
             scope["scheme"] = "https"
             scope["extensions"]["tls"] = tls.copy()
         if terms.forwarded and self.trust.covers(client):
-            scope["client"] = terms.forwarded.client or client
-            scope["scheme"] = terms.forwarded.scheme or scope["scheme"]
+            origin, scheme = terms.forwarded
+            scope["client"] = origin or client
+            scope["scheme"] = scheme or scope["scheme"]
         if path is not target and target[:6].lower() == b"https:" and scope["scheme"] != "https":
             raise Refusal(421, "an https target needs a secured connection")
         return scope, method, target, terms

@@ -11,9 +11,10 @@ from supervisor.protocols.response_headers import is_token, list_items
 
 CHUNKED = -1
 
-_CACHED_BLOCKS = 256
-_LONGEST_CACHED = 2048  # Longer ones take more time to hash than to compare line by line.
-_LONGEST_REMEMBERED = 16 * 1024
+_CACHED_LINES = 2048
+_CACHED_TERMS = 512
+_LONGEST_CACHED_LINE = 256  # Longer ones take more time to hash than to split.
+_LONGEST_REMEMBERED_BLOCK = 8 * 1024
 _VERSIONS = {b"HTTP/1.1\r\n": "1.1", b"HTTP/1.0\r\n": "1.0"}
 _NOTABLE = frozenset((b"connection", b"content-length", b"expect", b"transfer-encoding", b"upgrade"))
 _FORWARDED_FOR, _FORWARDED_PROTO = b"x-forwarded-for", b"x-forwarded-proto"
@@ -52,48 +53,69 @@ class Terms:
 
 
 class HeaderReader:
-    """Reads a block: all of a head that follows the target. Clients mostly repeat themselves, so only the
-    lines are read in which a block differs from the last one with as many."""
+    """Reads a block: all of a head that follows the target.
+
+    A client mostly repeats itself, so only the lines are read in which a block differs from the last one with
+    as many. Behind a proxy many clients take turns, and for them recent lines and terms are kept too.
+    """
+
+    _last: tuple[list[Header], Terms]
 
     def __init__(self, max_headers: int, trust: Trust | None) -> None:
         """Without `trust`, X-Forwarded headers mean nothing."""
         self._max_headers = max_headers
         self._trust = trust
         self._valid_host = b""
-        self._known: dict[bytes, tuple[list[Header], Terms]] = {}
+        self._last_block: bytes | None = None
         self._last_by_count: dict[int, tuple[list[bytes], list[Header], Terms | None]] = {}
+        self._known_lines: dict[bytes, Header] = {}
+        self._known_terms: dict[tuple[object, ...], Terms] = {}
 
     def read(self, block: bytes) -> tuple[list[Header], Terms]:
         """The caller must change neither. Raises Refusal."""
-        size = len(block)
-        if size <= _LONGEST_CACHED and (known := self._known.get(block)):
-            return known
-        version_line, *lines, _ = BytesIO(block)  # Finds the line ends several times as fast as `split`.
+        if block == self._last_block:
+            return self._last
+        version_line, *lines, _ = BytesIO(block)  # Finds the ends of long lines faster than `split`.
         if (version := _VERSIONS.get(version_line)) is None:
             raise bad_version(version_line.removesuffix(b"\r\n"))
         if (count := len(lines)) > self._max_headers:
             raise Refusal(431, f"the request has more than {self._max_headers} headers")
-        last_lines, headers, terms = self._last_by_count.get(count) or _unread(count)
+        last_lines, headers, terms = self._last_by_count.get(count) or _nothing_read(count)
         headers = headers.copy()
         for index in range(count):
             if lines[index] != last_lines[index]:
-                name, _, value = lines[index].partition(b":")
-                name = name.lower()
-                is_renamed = name != headers[index][0]
-                if (is_renamed and not is_token(name)) or not value.endswith(b"\r\n"):
-                    raise Refusal(400, "a header line is malformed or folded")
-                if is_renamed or name in _IN_TERMS:
+                line, last_name = lines[index], headers[index][0]
+                header = self._known_lines.get(line) if len(line) <= _LONGEST_CACHED_LINE else None
+                headers[index] = header = header or self._split(line, last_name)
+                if terms and (last_name in _IN_TERMS or header[0] in _IN_TERMS):
                     terms = None
-                headers[index] = name, value.strip()
+        is_small = len(block) <= _LONGEST_REMEMBERED_BLOCK
         if terms is None or terms.version != version:
-            terms = self._read_terms(version, headers)
-            if size <= _LONGEST_CACHED:
-                if len(self._known) >= _CACHED_BLOCKS:
-                    self._known.clear()
-                self._known[block] = headers, terms
-        if size <= _LONGEST_REMEMBERED:
+            terms = self._find_terms(version, headers) if is_small else self._read_terms(version, headers)
+        if is_small:
             self._last_by_count[count] = lines, headers, terms
-        return headers, terms
+        self._last_block, self._last = block, (headers, terms)
+        return self._last
+
+    def _split(self, line: bytes, valid_name: bytes) -> Header:
+        name, _, value = line.partition(b":")
+        name = name.lower()
+        if not ((name == valid_name or is_token(name)) and value.endswith(b"\r\n")):
+            raise Refusal(400, "a header line is malformed or folded")
+        header = name, value.strip()
+        if len(line) <= _LONGEST_CACHED_LINE:
+            if len(self._known_lines) >= _CACHED_LINES:
+                self._known_lines.clear()
+            self._known_lines[line] = header
+        return header
+
+    def _find_terms(self, version: str, headers: list[Header]) -> Terms:
+        telling = [header for header in headers if header[0] in _IN_TERMS]
+        if (terms := self._known_terms.get(key := (version, *telling))) is None:
+            if len(self._known_terms) >= _CACHED_TERMS:
+                self._known_terms.clear()
+            terms = self._known_terms[key] = self._read_terms(version, telling)
+        return terms
 
     def _read_terms(self, version: str, headers: list[Header]) -> Terms:
         terms = Terms(version)
@@ -121,9 +143,9 @@ class HeaderReader:
             raise Refusal(400, "the host is not valid")
 
 
-def _unread(count: int) -> tuple[list[bytes], list[Header], None]:
-    """Lines and names that equal no real ones."""
-    return [b""] * count, [(b":", b"")] * count, None
+def _nothing_read(count: int) -> tuple[list[bytes], list[Header], None]:
+    """Lines that equal no real one."""
+    return [b""] * count, [(b"unread", b"")] * count, None
 
 
 def bad_version(version: bytes) -> Refusal:

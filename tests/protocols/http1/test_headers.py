@@ -68,7 +68,7 @@ def test_p9_blocks_of_every_shape_leave_little_behind():
     tracemalloc.start()
     try:
         for number in range(1500):
-            count, size = number % 99 + 1, [1000, 15_000, 60_000][number % 7 % 3]
+            count, size = number % 99 + 1, [1000, 7500, 60_000][number % 7 % 3]
             lines = [b"n%d-%d: %b" % (number, each, b"x" * (size // count)) for each in range(count)]
             reader.read(block_of(b"HTTP/1.1", [b"Host: a", *lines]))
         assert tracemalloc.get_traced_memory()[0] < 8 * 1024**2
