@@ -71,7 +71,7 @@ def error_note(row: Row) -> str:
 
 
 def main() -> int:
-    options = Options(__doc__, rounds=8, seconds=1, servers=()).parse_args()
+    options = Options(__doc__, rounds=20, seconds=1, servers=()).parse_args()
     print_heading("The cost of watching", [OURS], tools=["wrk"])
     rows = {(kind, base): Row(label, targets, decimals=1) for label, (kind, base, targets) in COSTS.items()}
     with recording_failure(OURS, *rows.values()):
