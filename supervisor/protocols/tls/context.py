@@ -31,9 +31,6 @@ class TlsContext:
         self.context = context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         context.options |= ssl.OP_NO_RENEGOTIATION
-        if not settings.ssl_ciphers:
-            # All are strong, and the client knows which one its hardware does fastest.
-            context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
         context.num_tickets = 1
         context.set_alpn_protocols(["h2", "http/1.1"] if settings.http2 else ["http/1.1"])
         try:
