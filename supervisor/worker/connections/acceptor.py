@@ -71,7 +71,7 @@ class Acceptor:
     def tick(self) -> None:
         self._recent_closes = self._recent_closes // 2 + self._seat.closed
         self._seat.closed = 0
-        self.churn_slack = min(max(self._recent_closes - _CALM_CLOSES, 0) // 4, _MAX_CHURN_SLACK)
+        self.churn_slack = min(max(self._recent_closes - _CALM_CLOSES, 0), _MAX_CHURN_SLACK)
         self._quiet_ticks -= 1
         if self._last_join != self._board.last_join[0]:
             self._last_join = self._board.last_join[0]
