@@ -141,5 +141,8 @@ def route_log(
     handler.setFormatter(LineFormatter(role, style or Style()))
     for logger in map(logging.getLogger, names):
         logger.handlers = [*(each for each in logger.handlers if not isinstance(each, LineHandler)), handler]
-        logger.setLevel(level.upper())
+        if (
+            logging.getLevelName(logger.level) != level.upper()
+        ):  # A change visits, and unshares, every logger.
+            logger.setLevel(level.upper())
         logger.propagate = False

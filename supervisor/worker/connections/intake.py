@@ -19,10 +19,10 @@ from supervisor.worker.connections.handoff import Handoff
 
 
 @cache
-def prepare(settings: Settings) -> Offer:
+def prepare(settings: Settings) -> tuple[Offer, HeadParser]:
     """Load, once per release, what its workers need for their connections. Raises StartupError."""
     renderer(settings.header)
-    return Offer.load(settings)
+    return Offer.load(settings), HeadParser(settings)
 
 
 class Source(NamedTuple):
@@ -49,8 +49,7 @@ class Intake:
         self._host = host
         self._seat = seat
         self._handoff = handoff
-        self._parser = HeadParser(host.settings)
-        self._offer = prepare(host.settings)
+        self._offer, self._parser = prepare(host.settings)
         has_opening = any(self._offer) or host.settings.proxy_protocol
         self._greet = partial(Opening, self._offer) if has_opening else HttpConnection
         self.sources = [Source(each, self._acceptor(each)) for each in listeners]
