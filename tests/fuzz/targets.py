@@ -120,7 +120,7 @@ def proxy_header(data, cut):
 
 
 def forwarded_for(data, cut):
-    client = Trust("10.0.0.0/8").read(data, data[cut:]).client
+    client, _ = Trust("10.0.0.0/8").read(data, data[cut:])
     assert client is None or not client[0].strip("0123456789abcdefABCDEF:.")
 
 
