@@ -141,8 +141,7 @@ def route_log(
     handler.setFormatter(LineFormatter(role, style or Style()))
     for logger in map(logging.getLogger, names):
         logger.handlers = [*(each for each in logger.handlers if not isinstance(each, LineHandler)), handler]
-        if (
-            logging.getLevelName(logger.level) != level.upper()
-        ):  # A change visits, and unshares, every logger.
+        # Setting a level visits every logger, which unshares their pages after a fork.
+        if logging.getLevelName(logger.level) != level.upper():
             logger.setLevel(level.upper())
         logger.propagate = False

@@ -42,9 +42,8 @@ def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> N
     signal.pthread_sigmask(signal.SIG_BLOCK, MASTER_SIGNALS)
     _raise_descriptor_limit()
     kernel.adopt_orphans()
-    signal.signal(
-        signal.SIGCHLD, signal.SIG_DFL
-    )  # Inherited as ignored, it would hide the exits of children.
+    # Inherited as ignored, it would hide the exits of children.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     activated = [each for each in systemd.descriptors if InheritedAddress(each) != settings.admin_address]
     with ExitStack() as cleanup:
         listeners = cleanup.enter_context(closing(Listeners(settings, activated)))

@@ -14,7 +14,7 @@ logger = logging.getLogger("supervisor")
 
 _RECORD = 16 * 1024
 _SLICE = 64 * 1024  # OpenSSL's memory buffer stays as large as it ever was.
-# With more held at once, malloc returns the memory after each response and the next must fault it in again.
+# So that a large response begins to leave before all of it is encrypted.
 _SLICES_PER_WRITE = 4
 
 
