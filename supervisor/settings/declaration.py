@@ -228,7 +228,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Topic("Behind a proxy"),
     ] = True
     forwarded_allow_ips: Annotated[
-        str, Option(values.networks, "LIST", "The trusted peers: addresses, networks, unix, or * for all.")
+        str, Option(values.networks, "LIST", "The trusted peers: addresses, networks, unix, or * for any.")
     ] = "127.0.0.0/8,::1,unix"
     proxy_protocol: Annotated[
         bool, Option(switch, "", "Require a PROXY header, v1 or v2, from a trusted peer on each connection.")

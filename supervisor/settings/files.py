@@ -13,6 +13,7 @@ from supervisor.settings import OPTIONS, StartupError, option_suggestion
 
 TABLE = "asgi-supervisor"
 _LARGEST = 1024 * 1024
+_OUR_TABLE = re.compile(r"asgi.?supervisor", re.IGNORECASE).fullmatch
 
 
 def read_text(path: Path, kind: str) -> str:
@@ -30,39 +31,71 @@ def read_text(path: Path, kind: str) -> str:
         raise StartupError(f"the {kind} {path} is not UTF-8: save it as UTF-8") from None
 
 
+def normal(key: str) -> str:
+    """A key, a table or a variable, without the differences of spelling that mean nothing."""
+    return key.lower().replace("-", "_")
+
+
 def default_config() -> str | None:
     """The file in the working folder that the command reads when none is named."""
-    if os.path.lexists(f"{TABLE}.toml"):
-        return f"{TABLE}.toml"
-    # Searched, not parsed, so that a project with no such table neither pays for it nor fails on it.
+    names = [f"{TABLE}.toml"]
     with suppress(OSError):
-        if re.search(rb"""(?m)^[ \t\[]*tool[]\s."']+asgi.supervisor""", Path("pyproject.toml").read_bytes()):
-            return "pyproject.toml"
-    return None
+        names += sorted(each for each in os.listdir() if normal(each) == normal(names[0]))
+    if found := [each for each in names if os.path.lexists(each)]:
+        return found[0]
+    return "pyproject.toml" if _may_hold_settings(Path("pyproject.toml")) else None
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """Its values, unchecked, by option name."""
+def _may_hold_settings(pyproject: Path) -> bool:
+    """A project with no table of ours must neither pay for parsing its file nor fail on it."""
+    try:
+        # Without its NULs, UTF-16 can be searched too, and so be refused by name.
+        content = pyproject.read_bytes().replace(b"\0", b"") if pyproject.is_file() else b""
+    except OSError:
+        return True
+    if not re.search(rb"(?i)asgi.?supervisor", content):
+        return False
+    try:
+        document = _parse(pyproject)
+    except StartupError:
+        return bool(re.search(rb"""(?i)(\[ *|tool[]\s."']+)asgi.?supervisor[ "']*[].=]""", content))
+    return any(
+        _OUR_TABLE(key)
+        for table in (document, *_tables(document, "tool"), *_tables(document, "tools"))
+        for key in table
+    )
+
+
+def _parse(path: Path) -> dict[str, Any]:
     import tomllib
 
     text = read_text(path, "config file")
     try:
-        table = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         hint = (
             "it has a no-break space" if "\xa0" in text else 'expected key = value, with quotes as in "30s"'
         )
         raise StartupError(f"{path} is not valid TOML: {error}; {hint}") from None
-    if "tool" in table or path.name == "pyproject.toml":
-        tools = table.get("tool")
-        if not isinstance(tools, dict) or not isinstance(tools.get(TABLE), dict):
-            raise StartupError(f"{path} has no [tool.{TABLE}] table")
-        if strays := [key for key in table if key.replace("-", "_") in OPTIONS]:
+
+
+def _tables(parent: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    return [value for key, value in parent.items() if normal(key) == normal(name) and isinstance(value, dict)]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Its values, unchecked, by option name."""
+    table = _parse(path)
+    if "tool" in map(normal, table) or path.name == "pyproject.toml":
+        ours = [each for tools in _tables(table, "tool") for each in _tables(tools, TABLE)]
+        if len(ours) != 1:
+            raise StartupError(f"{path} has {'more than one' if ours else 'no'} [tool.{TABLE}] table")
+        if strays := [key for key in table if normal(key) in OPTIONS or _OUR_TABLE(key)]:
             raise StartupError(f"move {strays[0]!r} in {path} into the [tool.{TABLE}] table")
-        table = tools[TABLE]
+        table = ours[0]
     found = {}
     for key, value in table.items():
-        name = key.replace("-", "_")
+        name = normal(key)
         if isinstance(value, dict):
             raise StartupError(f"{path} has a table {key!r}: write each setting at the top, as key = value")
         if name == "config":
@@ -71,7 +104,7 @@ def read_config(path: Path) -> dict[str, Any]:
             hint = option_suggestion(key, lambda each: each.replace("_", "-"))
             raise StartupError(f"{path} has an unknown key {key!r}{hint}")
         if name in found:
-            raise StartupError(f"{path} has {key!r} twice, with dashes and with underscores: keep one")
+            raise StartupError(f"{path} has {key!r} twice, in two spellings: keep one")
         found[name] = value
     return found
 

@@ -1,5 +1,6 @@
 """Checks options by their declaration, and suggests the right name for a wrong one."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -52,7 +53,10 @@ def parse_options(given: Mapping[str, object], label: Callable[[str], str] = fla
 
 def _parse(name: str, value: object, label: Callable[[str], str]) -> object:
     try:
-        return OPTIONS[name].parse(value)
+        parsed = OPTIONS[name].parse(value)
+        if isinstance(parsed, str) and re.search("[\0\ud800-\udfff]", parsed):
+            raise ValueError("expected UTF-8 text without NUL characters")
+        return parsed
     except ValueError as error:
         shown = "" if OPTIONS[name].secret else f" {value!r}"
         raise StartupError(f"invalid value{shown} for {label(name)}: {error}") from None

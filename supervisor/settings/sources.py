@@ -51,18 +51,24 @@ class Sources:
         variables: dict[str, str] = {}
         if env_file := chosen.get("env_file"):
             path = self.folder / chosen.get("chdir", ".") / env_file
-            variables = files.read_env_file(path, os.environ)
+            variables = files.read_env_file(path, _environment())
             above.append(layer := _from_variables(variables, f" in {path}"))
             for name in sorted(layer.values.keys() & {"config", "env_file", "chdir"}):
                 raise StartupError(f"{layer.origin(name)} comes too late: it is needed to find that file")
         chosen, origins = _merge(above + below)
         for name, customary in _CUSTOMARY_VARIABLES.items():
-            if name not in chosen and (value := os.environ.get(customary, variables.get(customary))):
+            if name not in chosen and (value := os.environ.get(customary) or variables.get(customary)):
                 chosen |= parse_options({name: value}, _CUSTOMARY_VARIABLES.__getitem__)
                 origins[name] = customary
         if "app" not in chosen:
             raise StartupError("name the app as MODULE:APP, such as main:app, or set app in a config file")
         return Configuration(Settings(**chosen), origins, variables)
+
+
+def _environment() -> dict[str, str]:
+    """An empty setting counts as not set, so it must not hide the env file's."""
+    ours = (VARIABLE_PREFIX, *_CUSTOMARY_VARIABLES.values())
+    return {name: value for name, value in os.environ.items() if value or not name.startswith(ours)}
 
 
 def _merge(layers: list[_Layer]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -84,18 +90,23 @@ def _from_file(path: Path) -> _Layer:
 
 
 def _from_variables(variables: Mapping[str, str], place: str) -> _Layer:
-    names = {variable(name): name for name in OPTIONS}
+    prefix = files.normal(VARIABLE_PREFIX)
     given: dict[str, object] = {}
     for key, value in variables.items():
-        if not key.startswith(VARIABLE_PREFIX) or not value:
+        if not files.normal(key).startswith(prefix) or not value:
             continue
-        if key not in names:
-            hint = option_suggestion(key.removeprefix(VARIABLE_PREFIX), variable)
-            raise StartupError(f"the variable {key}{place} is not a setting{hint}")
-        if separator := OPTIONS[names[key]].separator:
-            given[names[key]] = [each.strip() for each in re.split(separator, value) if each.strip()]
+        if (name := files.normal(key).removeprefix(prefix)) not in OPTIONS:
+            raise StartupError(
+                f"the variable {key}{place} is not a setting{option_suggestion(name, variable)}"
+            )
+        if name in given:
+            raise StartupError(
+                f"the variable {variable(name)}{place} is set twice, in two spellings: keep one"
+            )
+        if separator := OPTIONS[name].separator:
+            given[name] = [each.strip() for each in re.split(separator, value) if each.strip()]
         else:
-            given[names[key]] = value
+            given[name] = value
 
     def origin(name: str) -> str:
         return variable(name) + place

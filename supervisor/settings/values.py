@@ -85,7 +85,7 @@ def switch(value: object) -> bool:
 
 
 def text(value: object) -> str:
-    if not (isinstance(value, str | os.PathLike) or type(value) is int) or "\0" in str(value):
+    if not (isinstance(value, str | os.PathLike) or type(value) is int):
         raise ValueError("expected one piece of text")
     return str(value)
 

@@ -66,7 +66,13 @@ def test_a_variable_holds_several_values(read):
         ({"toml": "workers = 0"}, r"for workers in /.*c\.toml"),
         ({"toml": "max-age = 1\nmax_age = 2"}, "twice"),
         ({"toml": "[server]\nport = 1"}, "has a table 'server'"),
-        ({"toml": "[tool.asgi_supervisor]\nport = 1"}, r"no \[tool.asgi-supervisor\] table"),
+        ({"toml": "[tool.asgisupervisor]\nport = 1"}, r"no \[tool.asgi-supervisor\] table"),
+        ({"toml": "[tool.asgi_supervisor]\n[tool.asgi-supervisor]"}, "more than one"),
+        ({"toml": "port = " + "1" * 5000}, "not valid TOML"),
+        ({"toml": 'app = "a:b\\u0000c"', "app": None}, "for app in"),
+        ({"toml": 'bind = "unix:a\\u0000"'}, "without NUL"),
+        ({"env_file": "asgi_supervisor_wokers=2"}, "did you mean 'ASGI_SUPERVISOR_WORKERS'"),
+        ({"env_file": "asgi_supervisor_port=2\nASGI_SUPERVISOR_PORT=3"}, "two spellings"),
         ({"toml": "port = 1\n[tool.asgi-supervisor]"}, "move 'port'"),
         ({"toml": 'port = 1\nbind = ":2"'}, "give one or the other"),
         ({"toml": "port = 1".encode("utf-16")}, "save it as UTF-8"),
@@ -104,6 +110,42 @@ def test_files_saved_on_windows(read):
 def test_env_file_expands_variables_except_in_single_quotes_and_yields_to_set_ones(read):
     found = read(env_file="SET=file\nA=${SET}/a\nB=${A}/${UNSET:-b}\nC='${A}'", variables={"SET": "real"})
     assert found.variables == {"A": "real/a", "B": "real/a/b", "C": "${A}"}
+
+
+def test_letter_case_and_dashes_mean_nothing(read):
+    found = read("[Tool.ASGI_Supervisor]\nMax_Age = 1", "asgi-supervisor-max_requests=2")
+    assert (found.settings.max_age, found.settings.max_requests) == (1, 2)
+
+
+def test_an_empty_variable_does_not_hide_the_env_files(read):
+    empty = {"ASGI_SUPERVISOR_PORT": "", "WEB_CONCURRENCY": ""}
+    settings = read(env_file="ASGI_SUPERVISOR_PORT=1\nWEB_CONCURRENCY=3", variables=empty).settings
+    assert (settings.port, settings.workers) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "outcome"),
+    [
+        ("[tool.asgi-supervisor]\nport = 5", "utf-8-sig", 5),
+        ("[tool.asgi-supervisor]\r\nport = 5\r\n", "utf-8", 5),
+        ('[ tool . "ASGI_supervisor" ]\nport = 5', "utf-8", 5),
+        ("[tool]\nother.x = 1\nasgi-supervisor.port = 5", "utf-8", 5),
+        ("tool = { asgi-supervisor = { port = 5 } }", "utf-8", 5),
+        ("[tool.asgi-supervisor]\nport = 5", "utf-16", "not UTF-8"),
+        ("[tool.asgi-supervisor]\nport = 5", "utf-16-be", "not valid TOML"),
+        ("[tool.asgi-supervisor]\nport = 5 # é", "latin-1", "not UTF-8"),
+        ("[asgi-supervisor]\nport = 5", "utf-8", r"no \[tool.asgi-supervisor\] table"),
+        ("[tools.asgi-supervisor]\nport = 5", "utf-8", r"no \[tool.asgi-supervisor\] table"),
+        ('[tool.poetry.dependencies]\nasgi-supervisor = "*"', "utf-8", None),
+    ],
+)
+def test_our_table_in_pyproject_is_read_or_refused(read, folder, text, encoding, outcome):
+    (folder / "pyproject.toml").write_bytes(text.encode(encoding))
+    if isinstance(outcome, str):
+        with pytest.raises(StartupError, match=outcome):
+            read(config=default_config())
+    else:
+        assert (default_config() and read(config=default_config()).settings.port) == outcome
 
 
 def test_the_default_file(read, folder):
