@@ -1,6 +1,7 @@
 """Merges the app's own metrics from all processes: counts are summed, and gauges labelled by slot."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 
 from supervisor.ipc.messages import Family
@@ -49,7 +50,7 @@ class AppMetricsStore:
             if metric.kind == retired.kind:
                 for key, value in retired.samples.items():
                     metric.samples[key] = metric.samples.get(key, 0.0) + value
-        return iter(metrics.values())
+        return (_cumulative(each) if each.kind == "histogram" else each for each in metrics.values())
 
 
 def _merge(metrics: dict[str, Metric], family: Family, slot: str, only_known: bool = False) -> None:
@@ -58,7 +59,7 @@ def _merge(metrics: dict[str, Metric], family: Family, slot: str, only_known: bo
     if name not in metrics or metrics[name].kind != kind:
         metrics[name] = Metric(name, kind, family.help, {})
     samples = metrics[name].samples
-    for sample, labels, value in family.samples:
+    for sample, labels, value in _per_bucket(family) if kind == "histogram" else family.samples:
         # A quantile cannot be summed.
         if kind in _SUMMED and "quantile" not in labels:
             key: tuple[str, Labels] = sample, tuple(sorted(labels.items()))
@@ -67,3 +68,41 @@ def _merge(metrics: dict[str, Metric], family: Family, slot: str, only_known: bo
         elif kind not in _SUMMED:
             name_of_slot = "worker_slot" if "slot" in labels else "slot"
             samples[sample, (*sorted(labels.items()), (name_of_slot, slot))] = value
+
+
+# Releases may differ in a histogram's bounds. Counts of single buckets can be summed all the same, where
+# cumulative ones cannot.
+
+
+def _per_bucket(family: Family) -> Iterator[tuple[str, dict[str, str], float]]:
+    below: dict[Labels, float] = {}
+    for sample, labels, value in sorted(family.samples, key=lambda each: _bound(each[1].get("le"))):
+        if "le" in labels:
+            series = _series(tuple(sorted(labels.items())))
+            value, below[series] = value - below.get(series, 0.0), value
+        yield sample, labels, value
+
+
+def _cumulative(metric: Metric) -> Metric:
+    samples = {}
+    below: dict[Labels, float] = {}
+    for key in sorted(metric.samples, key=lambda each: (_series(each[1]), _place(*each))):
+        samples[key] = metric.samples[key]
+        if (series := _series(key[1])) != key[1]:
+            samples[key] = below[series] = below.get(series, 0.0) + samples[key]
+    return metric._replace(samples=samples)
+
+
+def _series(labels: Labels) -> Labels:
+    return tuple(pair for pair in labels if pair[0] != "le")
+
+
+def _place(sample: str, labels: Labels) -> tuple[str, float]:
+    return sample, _bound(dict(labels).get("le"))
+
+
+def _bound(text: str | None) -> float:
+    try:
+        return float(text or "inf")
+    except ValueError:
+        return math.inf

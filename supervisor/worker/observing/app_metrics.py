@@ -52,11 +52,16 @@ def _read() -> tuple[list[Family], str | None]:
         library = sys.modules.get("prometheus_client")
         for metric in library.REGISTRY.collect() if library else ():
             samples = [
-                (each.name, {str(name): str(text) for name, text in each.labels.items()}, float(each.value))
+                (
+                    str(each.name),
+                    {str(name): str(text) for name, text in each.labels.items()},
+                    float(each.value),
+                )
                 for each in metric.samples
                 if each.name != f"{metric.name}_created"
             ]
-            families.append(Family(metric.name, metric.type, metric.documentation, samples[:room]))
+            description = str(metric.documentation or "")
+            families.append(Family(str(metric.name), str(metric.type), description, samples[:room]))
             if (room := room - len(samples)) < 0:
                 return families, f"there are more than {_MAX_SAMPLES} samples, from {metric.name} on"
     except Exception as error:
