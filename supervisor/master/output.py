@@ -15,6 +15,7 @@ logger = logging.getLogger("supervisor")
 
 _MAX_BACKLOG = 8 * 1024 * 1024
 _LAST_FLUSH = 1.0
+_NEWLINE = ord("\n")
 
 
 class Logs:
@@ -24,10 +25,12 @@ class Logs:
         style = Style.for_messages(settings)
         try:
             self.messages = Output(folder / settings.log_file if settings.log_file else 2, style)
-            self.access = Output(
-                folder / settings.access_log_file if settings.access_log_file else 1,
-                Style.for_access(settings),
-            )
+            # One file has one writer, or a line that a full disk has cut could be followed by the other's.
+            if settings.access_log_file and settings.access_log_file == settings.log_file:
+                self.access = self.messages
+            else:
+                target = folder / settings.access_log_file if settings.access_log_file else 1
+                self.access = Output(target, Style.for_access(settings))
         except OSError as error:
             raise StartupError(f"cannot open the log file {error.filename}: {error.strerror}") from None
         route_log("master", settings.log_level, self.messages.write, style)
@@ -35,7 +38,7 @@ class Logs:
         route_log("master", "error", self.messages.write, style, ["asyncio"])
 
     def reopen(self) -> None:
-        for output in (self.messages, self.access):
+        for output in dict.fromkeys((self.messages, self.access)):
             try:
                 output.reopen()
             except OSError as error:
@@ -57,6 +60,8 @@ class Output:
         self._queue: deque[bytes] = deque()
         self._backlog = 0
         self._dropped = 0
+        self._rest_of_line = b""
+        """What a full disk has cut off the last line. It is written before anything else."""
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
 
@@ -65,8 +70,6 @@ class Output:
             if self._backlog > _MAX_BACKLOG:
                 self._dropped += lines.count("\n")
                 return
-            if self._dropped:
-                lines = self._apology() + lines
             self._queue.append(data := lines.encode())
             self._backlog += len(data)
             self._changed.notify_all()
@@ -79,26 +82,38 @@ class Output:
             # Under the same number, so that the writing thread never holds a closed descriptor.
             os.dup2(fresh := _open(self._target), self._descriptor, inheritable=False)
             os.close(fresh)
+            with self._changed:
+                if self._rest_of_line and not os.fstat(self._descriptor).st_size:
+                    self._dropped += 1
+                    self._rest_of_line = b""
 
     def flush(self, timeout: float) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._backlog, timeout)
 
-    def _apology(self) -> str:
-        text = f"{self._dropped} log lines were dropped because the reader fell behind or the disk was full"
-        self._dropped = 0
-        return self._formatter.format(logging.LogRecord("supervisor", logging.WARNING, "", 0, text, (), None))
+    def _apology(self, count: int) -> bytes:
+        text = f"{count} log lines were dropped because the reader fell behind or the disk was full"
+        record = logging.LogRecord("supervisor", logging.WARNING, "", 0, text, (), None)
+        return self._formatter.format(record).encode()
 
     def _run(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue)
-                data = b"".join(self._queue)
+                lines = b"".join(self._queue)
                 self._queue.clear()
+                rest, dropped = self._rest_of_line, self._dropped
+            apology = self._apology(dropped) if dropped else b""
+            data = rest + apology + lines
             written = self._write_whole_lines(data)
+            # A line that has been begun counts as written, since its rest will follow.
+            is_within_line = written < len(rest) or (written and data[written - 1] != _NEWLINE)
+            begun = data.index(b"\n", written) + 1 if is_within_line else written
             with self._changed:
-                self._dropped += data.count(b"\n", written)
-                self._backlog -= len(data)
+                self._rest_of_line = data[written:begun]
+                self._dropped -= dropped if begun > len(rest) else 0
+                self._dropped += data.count(b"\n", max(begun, len(rest) + len(apology)))
+                self._backlog -= len(lines)
                 self._changed.notify_all()
 
     def _write_whole_lines(self, data: bytes) -> int:
