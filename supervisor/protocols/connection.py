@@ -16,7 +16,11 @@ NEVER = 2**30 - 1
 LARGEST_COPIED = 32 * 1024
 """Above this, a gathered write costs less than joining the pieces."""
 
-_LINGER_TICKS = in_ticks(2)
+LINGER_TICKS = in_ticks(2)
+"""How long a close waits for a silent client that is not known to have more to say."""
+
+_SLOW_AFTER_TICKS = in_ticks(0.75)
+_SO_NWRITE = 0x1024  # The option by which macOS tells what TIOCOUTQ tells on Linux.
 _SENDS_PER_TURN = 256
 _TCP_CORK = getattr(socket, "TCP_CORK", None)
 _MOST_GATHERED = 16 * 1024
@@ -26,20 +30,26 @@ def unsent_bytes(sock: socket.socket) -> int:
     """What the kernel still holds of a socket's output, where it tells."""
     with suppress(OSError, ValueError):
         return int(struct.unpack("i", fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)))[0])
+    with suppress(OSError):
+        return sock.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
     return 0
 
 
 class Connection(asyncio.Protocol):
     __slots__ = (
+        "_active_at",
+        "_behind_since",
+        "_ended_at",
         "_gathered",
         "_gathered_size",
         "_sends",
         "_unsent",
-        "_write_deadline",
         "_write_waiters",
         "deadline",
         "ending",
         "host",
+        "is_patient",
+        "is_slow_reader",
         "socket",
         "transport",
         "writable",
@@ -61,7 +71,12 @@ class Connection(asyncio.Protocol):
         """The kernel has taken every byte written so far."""
         self.ending = False
         """Nothing more will be written, and input is ignored."""
-        self._sends = self._gathered_size = 0
+        self.is_patient = False
+        """While it ends: the client may send more, and gets the send timeout for each pause."""
+        self.is_slow_reader = False
+        """Output has waited for this client, so it may hold much that it has yet to read."""
+        self._behind_since = NEVER
+        self._sends = self._gathered_size = self._unsent = self._active_at = self._ended_at = 0
         self._gathered: list[bytes] | None = None
         self._write_waiters: Waiters | None = None
 
@@ -95,10 +110,8 @@ class Connection(asyncio.Protocol):
         self.deadline = NEVER
         if not self.ending:
             self.on_deadline()
-        elif self._is_making_progress():
-            self.deadline = self.host.ticks + _LINGER_TICKS
         else:
-            self.transport.abort()
+            self._linger()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.ending = True
@@ -169,38 +182,72 @@ class Connection(asyncio.Protocol):
             await self._write_waiters.wait(self.host.loop)
 
     def check_write_progress(self) -> None:
-        if not self._is_making_progress():
+        if not self.is_delivering():
             self.abort()
 
-    def _is_making_progress(self) -> bool:
-        """Whether output is on its way, and some of it has left within the send timeout."""
+    @property
+    def undelivered(self) -> int:
         # The kernel's queue counts too: it frees room in steps too large for a slow reader to reach in time.
-        unsent = self.transport.get_write_buffer_size() + unsent_bytes(self.socket)
-        if unsent != self._unsent:
+        return self.transport.get_write_buffer_size() + unsent_bytes(self.socket)
+
+    def is_delivering(self) -> bool:
+        """Whether output is on its way to a client that has shown life within the send timeout."""
+        now = self.host.ticks
+        if (unsent := self.undelivered) != self._unsent:
             self._unsent = unsent
-            self._write_deadline = self.host.ticks + in_ticks(self.host.settings.send_timeout)
-        return unsent > 0 and self.host.ticks < self._write_deadline
+            self._active_at = now
+        self._behind_since = min(self._behind_since, now) if unsent else NEVER
+        self.is_slow_reader |= now - self._behind_since >= _SLOW_AFTER_TICKS
+        return unsent > 0 and now < self._active_at + self.host.send_ticks
+
+    def note_dropped_input(self) -> None:
+        """Input that nobody wants still shows that the client is there, and will read once it has sent."""
+        host = self.host
+        # A client that was refused must not be able to hold the connection by dripping bytes.
+        if not self.ending or self._awaits_client() or host.ticks < self._ended_at + host.body_ticks:
+            self._active_at = host.ticks
 
     # Ending
 
     def close(self) -> None:
-        """Close once the output is sent. For a client that has nothing more to say."""
-        if self._gathered:
-            self.flush()
+        """Close a connection whose client has nothing more to say, as far as we know."""
+        self.flush()
+        if self.undelivered:
+            self.close_in_stages()
+        else:
+            self._close_transport()
+
+    def _close_transport(self) -> None:
         self.ending = True
         self.deadline = NEVER
         self.transport.close()
 
-    def close_in_stages(self) -> None:
-        """Close while the client may still be sending. A plain close would answer its bytes with a reset,
-        which can destroy our last words before it reads them (RFC 9112, 9.6)."""
+    def close_in_stages(self, is_patient: bool = False) -> None:
+        """End the output, and drop input until the client closes too. A closed socket would answer input
+        with a reset, which destroys whatever the client has not read yet (RFC 9112, 9.6).
+
+        `is_patient` is for a client that has a right to send more, at its own pace.
+        """
         self.flush()
         self.ending = True
-        self._unsent = -1
+        self.is_patient = is_patient
+        self._ended_at = self._active_at = self.host.ticks
         if not self.transport.is_closing():
-            self.deadline = self.host.ticks + _LINGER_TICKS
+            self.deadline = self.host.ticks + 1
             self.transport.write_eof()
             self.transport.resume_reading()
+
+    def _awaits_client(self) -> bool:
+        return self.is_patient or self.is_slow_reader
+
+    def _linger(self) -> None:
+        host = self.host
+        is_delivering = self.is_delivering()
+        patience = host.send_ticks if self._awaits_client() else LINGER_TICKS
+        if is_delivering or host.ticks < self._active_at + patience:
+            self.deadline = host.ticks + 2
+        else:
+            self.transport.abort()
 
     def abort(self) -> None:
         """Close now and drop unsent output."""
@@ -221,9 +268,11 @@ class Connection(asyncio.Protocol):
         except OSError:  # Not TCP.
             pass
         self.flush(data)
-        if self.writable:
-            try:
-                self.socket.shutdown(socket.SHUT_WR)
-            except OSError:  # Reset already.
-                pass
-        self.close()
+        if not self.writable:
+            self.close_in_stages()
+            return
+        try:
+            self.socket.shutdown(socket.SHUT_WR)
+        except OSError:  # Reset already.
+            pass
+        self._close_transport()

@@ -49,7 +49,7 @@ class Link(Protocol):
     def must_pace(self) -> bool: ...
     async def pace(self) -> None: ...
 
-    def abort(self) -> None:
+    def cut_short(self) -> None:
         """End the response so that the client sees that it is incomplete."""
 
 
@@ -137,10 +137,13 @@ class Exchange:
         if self.done:
             return
         if self.head_sent or self._hung_up:
-            self.link.abort()
-            self.finish()
+            self._cut_short()
         else:
             self.answer(500, "Internal Server Error")
+
+    def _cut_short(self) -> None:
+        self.link.cut_short()
+        self.finish()
 
     def answer(self, status: int, text: str, *headers: tuple[bytes, bytes]) -> None:
         """Respond in the app's place."""
@@ -252,6 +255,9 @@ class Exchange:
             sent = self.bytes_sent + len(body)
             length = self.length
             if length is not None and sent != length and (sent > length or not more):
+                if sent < length and self._hung_up:  # An app that hears of a disconnect may well stop early.
+                    self._cut_short()
+                    return
                 raise AppError(f"the response body has {sent} bytes but its Content-Length is {length}")
             self.bytes_sent = sent
         if self.trailer_lines is not None:

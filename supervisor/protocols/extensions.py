@@ -82,5 +82,5 @@ async def _send_file(exchange: Exchange, path: str, descriptor: int, size: int) 
         if exchange.bytes_sent < size:
             await link.pace()
     if exchange.lost_at is not None:
-        exchange.length, left = exchange.bytes_sent, 0
+        left = 0
     exchange.write_body(os.pread(descriptor, left, exchange.bytes_sent) if left else b"", False)

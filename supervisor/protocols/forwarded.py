@@ -9,6 +9,10 @@ from supervisor.protocols.asgi import Peer
 
 _MAPPED = bytes(10) + b"\xff\xff"
 _SCHEMES = {b"http": "http", b"https": "https", b"ws": "http", b"wss": "https"}
+_PRIVATE = (
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16"),
+    *("::1", "fc00::/7", "fe80::/10"),
+)
 _with_port = re.compile(r"(?:\[(.+)\]|([0-9.]+))(?::([0-9]{1,5}))?").fullmatch
 
 
@@ -17,18 +21,27 @@ Forwarded = tuple[Peer, str | None]
 
 
 class Trust:
+    """`*` trusts any peer. Of the addresses that a peer then names, only private ones count as further
+    proxies: were all trusted, the search would end at the entry that the client wrote itself."""
+
     def __init__(self, allowed: str) -> None:
         items = set(allowed.split(",")) - {""}
+        self._any_peer = "*" in items
         self._unix = bool(items & {"unix", "*"})
         self._networks: list[tuple[int, int]] = []
-        for item in items - {"unix"}:
-            network = ipaddress.ip_network("::/0" if item == "*" else item, strict=False)
+        for item in (*(items - {"unix", "*"}), *(_PRIVATE if self._any_peer else ())):
+            network = ipaddress.ip_network(item, strict=False)
             first = _number(str(network.network_address)) or 0
             self._networks.append((first, ~int(network.hostmask)))
         self._covers_host = lru_cache(256)(self._check_host)  # Asked for each request that a proxy sends.
 
     def covers(self, peer: Peer) -> bool:
-        return self._unix if peer is None else self._covers_host(peer[0])
+        """Whether the other end of a socket may name a client."""
+        return self._any_peer or (self._unix if peer is None else self._covers_host(peer[0]))
+
+    def covers_hop(self, hop: Peer) -> bool:
+        """Whether a client that a proxy has named is another proxy, which may name a client in turn."""
+        return self._unix if hop is None else self._covers_host(hop[0])
 
     def _check_host(self, host: str) -> bool:
         number = _number(host.partition("%")[0])

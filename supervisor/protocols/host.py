@@ -51,17 +51,19 @@ class Host:
         self.durations: defaultdict[int, list[float]] = defaultdict(list)
         """Of finished responses, by status. The host's owner empties it."""
         self.on_response: Callable[[Exchange], None] | None = None
-        self.on_idle: Callable[[Connection], object] | None = None
-        """Called, while set, for each movable connection that comes to rest between requests."""
+        self.on_idle: Callable[[Connection], bool] | None = None
+        """While set, it is offered each plain HTTP/1 connection between two requests. True if it moved."""
         self.draining = False
-        """Once set, each response is the last on a connection that cannot move."""
+        """Once set, a connection that cannot move is told with a response to go elsewhere."""
+        self.can_move = True
+        """False while no other worker would take a connection."""
         self.stopping = False
-        """Set as well when there is nowhere to move to."""
         self.render = renderer(settings.header)
         self.ticks = 0
         self.keep_alive_ticks = in_ticks(settings.timeout_keep_alive)
         self.header_ticks = in_ticks(settings.header_timeout)
         self.body_ticks = in_ticks(settings.body_timeout)
+        self.send_ticks = in_ticks(settings.send_timeout)
         self.date_line = b""
         self._date_second = 0
         self._update_date()

@@ -14,7 +14,9 @@ class LifespanFailed(Exception):
 
 
 class Lifespan:
-    def __init__(self, app: App, mode: str) -> None:
+    def __init__(self, app: App, mode: str, is_expected: bool = False) -> None:
+        """`is_expected` says that this app is known to have a lifespan, so that an exception is a failure."""
+        self._is_expected = is_expected
         self.state: dict[str, Any] = {}
         self._app = app
         self._mode = mode
@@ -24,19 +26,26 @@ class Lifespan:
         self._answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
         self._task: asyncio.Task[BaseException | None] | None = None
 
-    async def start(self) -> None:
+    async def start(self) -> bool:
+        """Says whether the app has completed a start-up."""
         if self._mode == "off":
-            return
+            return False
         self._task = asyncio.create_task(self._run())
         if await self._ask(self._task):
-            return
+            return True
         error, self._task = self._task.result(), None
         if self._mode == "on":
             raise error or LifespanFailed("the app does not support lifespan, which --lifespan on requires")
+        if error and self._is_expected:
+            raise LifespanFailed(
+                "lifespan start-up failed, where the serving release's completed (if the app no longer has "
+                "one, set lifespan to off or restart the server)"
+            ) from error
         # By the specification an exception means no support. From an app that took the event, it is
         # more likely a broken start-up, so it does not pass in silence.
         level = logging.WARNING if self._listened and error else logging.DEBUG
         logger.log(level, "Serving without lifespan, which the app does not answer", exc_info=error)
+        return False
 
     async def stop(self) -> None:
         """Shut down, if the start-up was completed."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import logging
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from supervisor.protocols.asgi import App
     from supervisor.protocols.connection import Connection
     from supervisor.protocols.exchange import Exchange
+
+logger = logging.getLogger("supervisor")
 
 _LONGEST_HOLD = 0.002
 _BURST_TIME = 0.001
@@ -122,7 +125,10 @@ class Scheduler:
     def _flush(self) -> None:
         endings, self._endings = self._endings, []
         for connection in endings:
-            connection.end_response()
+            try:
+                connection.end_response()
+            except Exception:
+                _give_up(connection)
 
     def is_quiet(self) -> bool:
         """Count a piece of a stream, and say whether it should leave at once. In a rapid run, a system
@@ -141,7 +147,10 @@ class Scheduler:
     def _flush_writers(self) -> None:
         writers, self._writers = self._writers, []
         for connection in writers:
-            connection.flush()
+            try:
+                connection.flush()
+            except Exception:
+                _give_up(connection)
 
     def flush_head_soon(self, exchange: Exchange) -> None:
         """A head waits to share a packet with its body, but only until the handler pauses."""
@@ -154,3 +163,9 @@ class Scheduler:
         for exchange in heads:
             if not exchange.head_sent:
                 exchange.flush_head()
+
+
+def _give_up(connection: Connection) -> None:
+    """An error in one connection must not cost the rest of its batch their output."""
+    logger.exception("Internal error while writing to a client")
+    connection.transport.abort()

@@ -7,8 +7,10 @@ from email.utils import parsedate_to_datetime
 import pytest
 
 from tests.protocols.apps.probe import BURST
+from tests.protocols.http2.client import Client
 from tests.protocols.probing import Probe
-from tests.support.wire import CutShort, Wire, ask, post, request
+from tests.protocols.tls.certificates import TlsProbe, client_context
+from tests.support.wire import CutShort, Wire, ask, open_websocket, post, request
 
 NEXT = request("/say?next")
 
@@ -165,3 +167,24 @@ def test_sends_to_a_departed_client_are_dropped(probe, key, leave):
         probe.wait_for_note(key, "whole body")
         leave(wire)
         probe.wait_for_note(key, "finished")
+
+
+@pytest.mark.parametrize("leave", [Wire.close, Wire.reset, Wire.half_close])
+def test_an_app_that_ends_its_body_early_for_a_client_that_left_is_not_blamed(probe, key, leave):
+    with probe.logging_nothing(), Wire(probe, request(f"/stops_at_disconnect?{key}")) as wire:
+        wire.head()
+        leave(wire)
+        probe.wait_for_note(key, "finished")
+        if leave is Wire.half_close:
+            assert wire.read() == b"part"
+
+
+def test_no_two_requests_share_anything_that_an_app_can_write_to(folder):
+    with TlsProbe(folder, "--http2") as server:
+        for version in ("1.0", "1.1") * 2:
+            assert ask(server, request("/shared_parts", version=version)).json() == []
+            with open_websocket(server, "/shared_parts") as wire:
+                assert wire.frame()[1] == b"[]"
+        server.context = client_context("h2")
+        with Client(server) as client:
+            assert [client.get("/shared_parts").json() for _ in range(2)] == [[], []]

@@ -27,6 +27,26 @@ def test_the_client_is_the_first_stranger_from_the_right(hops, client):
     assert Trust("10.0.0.0/8,fd00::/8").read(hops, b"")[0] == client
 
 
+@pytest.mark.parametrize(
+    ("allowed", "hops", "client"),
+    [
+        ("*", b"10.0.0.1, 203.0.113.9", "203.0.113.9"),
+        ("*", b"192.0.2.66, 203.0.113.9, 172.16.0.1, 100.64.0.1, fd00::1, ::1", "203.0.113.9"),
+        ("*", b"192.168.0.5, 10.0.0.1", "192.168.0.5"),
+        ("*,198.51.100.0/24", b"192.0.2.66, 203.0.113.9, 198.51.100.1", "203.0.113.9"),
+        ("0.0.0.0/0,::/0", b"192.0.2.66, 2001:db8::1, 203.0.113.9", "192.0.2.66"),
+    ],
+)
+def test_trusting_any_peer_does_not_let_a_client_choose_its_address(allowed, hops, client):
+    assert Trust(allowed).read(hops, b"")[0] == (client, 0)
+
+
+def test_nor_does_it_behind_a_proxy_that_passes_headers_on_untouched():
+    with Probe("--proxy-protocol", "--forwarded-allow-ips", "*") as server:
+        seen = ask(server, b"PROXY TCP4 203.0.113.9 10.0.0.1 4711 80\r\n" + FORWARDED).json()
+    assert (seen["client"][0], seen["scheme"]) == ("203.0.113.9", "http")
+
+
 def test_who_is_trusted():
     peers = [None, ("127.0.0.9", 1), ("::ffff:127.0.0.1", 1), ("::1", 1), ("fe80::1%lo", 1)]
     covered = {

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import socket
-from typing import Any
+from typing import Any, NamedTuple
 
 import httptools
 
 from supervisor.protocols.asgi import Peer
-from supervisor.protocols.connection import NEVER, Connection
+from supervisor.protocols.connection import LARGEST_COPIED, NEVER, Connection
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.host import Host
 from supervisor.protocols.http1.body import ChunkedBody, SizedBody
@@ -24,11 +24,24 @@ _HEAD_END = b"\r\n\r\n"
 _READ_AHEAD = 128 * 1024
 
 
+class Snapshot(NamedTuple):
+    """All that another process needs, besides the socket, to go on with a connection between two requests."""
+
+    client: Peer
+    """After a PROXY header, this and `server` are not the socket's own addresses."""
+    server: Peer
+    used: bool
+    ticks_left: int
+    unread: bytes
+    """Pipelined requests that were read and not begun."""
+
+
 class HttpConnection(Responder):
     __slots__ = (
         "_backlog",
         "_body",
         "_ended",
+        "_owed",
         "_parser",
         "_partial_head",
         "_reading_paused",
@@ -58,12 +71,33 @@ class HttpConnection(Responder):
         """Input that must wait: the start of a head, or requests pipelined behind the current one."""
         self._partial_head: httptools.HttpRequestParser | None = None
         self._scanned = 0
+        self._owed = NEVER
+        """Once the connection has to leave: how many more pipelined requests will be answered."""
         self.used = False
         self._ended = self._reading_paused = self._owes_continue = self._close_delimited = False
 
     @property
     def movable(self) -> bool:
-        return not self._tls and self._is_idle()
+        # One whose time is all but up would gain some with each move.
+        return not self._tls and self._is_idle() and self.deadline > self.host.ticks + 1
+
+    def snapshot(self) -> Snapshot:
+        ticks_left = self.deadline - self.host.ticks
+        return Snapshot(self.client, self.server, self.used, ticks_left, bytes(self._backlog))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Call this before the connection gets its transport."""
+        self.used = snapshot.used
+        self._backlog += snapshot.unread
+        # A request that came during the move must be read before the time is up.
+        self.deadline = self.host.ticks + max(snapshot.ticks_left, 2)
+
+    def must_leave(self) -> bool:
+        if self.host.can_move and not self._tls:
+            return False
+        # The requests that are here already get their answers, but a client cannot stay by sending more.
+        self._owed = min(self._owed - 1, self._backlog.count(_HEAD_END))
+        return self._owed <= 0
 
     def stop(self, waited: float) -> None:
         if self._is_idle() and waited > (self.IDLE_GRACE if self.used else self.FIRST_REQUEST_GRACE):
@@ -78,7 +112,11 @@ class HttpConnection(Responder):
         if self.server is None:
             self.server = transport.get_extra_info("sockname")[:2]
         host = self.host
-        self.deadline = host.ticks + (host.keep_alive_ticks if self.used else host.header_ticks)
+        deadline = host.ticks + (host.keep_alive_ticks if self.used else host.header_ticks)
+        if deadline < self.deadline:
+            self.deadline = deadline
+        if self._backlog:
+            host.loop.call_soon(self._continue)
 
     def connection_lost(self, exc: Exception | None) -> None:
         Connection.connection_lost(self, exc)
@@ -88,6 +126,7 @@ class HttpConnection(Responder):
 
     def data_received(self, data: bytes) -> None:
         if self.ending:
+            self.note_dropped_input()
             return
         try:
             if self._body:
@@ -140,7 +179,10 @@ class HttpConnection(Responder):
                 exchange.feed_body(content, body.complete)
             if exchange.buffered > _READ_AHEAD and not body.complete:
                 self._pause_reading()
-        elif body.complete and not rest:
+        elif not body.complete:
+            self.note_dropped_input()
+            self._drop_rest_of_body()
+        elif not rest:
             self._await_request()
         return rest
 
@@ -150,6 +192,8 @@ class HttpConnection(Responder):
             # Empty lines before a request are ignored (RFC 9112, 2.2).
             if backlog.startswith((b"\r", b"\n")):
                 del backlog[: len(backlog) - len(backlog.lstrip(b"\r\n"))]
+            if backlog and self.host.on_idle and not self._scanned and self._move():
+                return
             end = backlog.find(_HEAD_END, max(self._scanned - 3, 0), self._parser.max_size) + 4
             if end == 3:
                 self._await_rest_of_head()
@@ -228,7 +272,10 @@ class HttpConnection(Responder):
             self._resume_reading()
 
     def on_deadline(self) -> None:
-        if self._exchange:
+        if self.is_delivering():
+            # A client that is still reading owes us nothing yet.
+            self.deadline = self.host.ticks + self.host.keep_alive_ticks
+        elif self._exchange:
             if self._exchange.is_waiting:
                 self._refuse(Refusal(408, "the request body did not arrive in time"), b"")
         elif self._body:
@@ -241,14 +288,15 @@ class HttpConnection(Responder):
     def _refuse(self, refusal: Refusal, data: bytes) -> None:
         logger.debug("Refused a request from %s with %d: %s", self.client, refusal.status, refusal.reason)
         exchange = self._exchange
-        self._lose_exchange()
         if exchange and exchange.head_sent:
-            self.abort()
+            self.cut_short()
             return
+        self._lose_exchange()
         if exchange or not self._body:  # Otherwise this request has had its response.
             head_only = (exchange.method + b" " if exchange else self._backlog or data).startswith(b"HEAD ")
             self.write_refusal(refusal, head_only)
         self._backlog.clear()
+        self._body = None
         self._end()
 
     # After a response
@@ -260,14 +308,16 @@ class HttpConnection(Responder):
         if not self._terms.keep_alive and not (
             self._body or self._backlog or self._close_delimited or self._tls
         ):
-            self.write_and_close(output)
-            self._exchange = None
-            return
+            # A large response is long on its way, and one stray byte from the client would reset it.
+            if self._exchange and self._exchange.bytes_sent <= LARGEST_COPIED:
+                self.write_and_close(output)
+                self._exchange = None
+                return
         self.flush(output)
         self._exchange = None
         if not self._keep_alive:
             self._end()
-        elif self.writable:
+        elif self.writable or self._body:
             self._await_request()
         else:
             self.deadline = NEVER
@@ -283,15 +333,22 @@ class HttpConnection(Responder):
     def _await_request(self) -> None:
         host = self.host
         if self._body:
-            # The app left some of the body unread. It is read and dropped, within one timeout in all.
-            self.deadline = host.ticks + host.body_ticks
-            self._resume_reading()
+            self._drop_rest_of_body()
         if self._backlog or self._ended:
             host.loop.call_soon(self._continue)
         elif self.writable and not self._body:
             self.deadline = host.ticks + host.keep_alive_ticks
-            if host.on_idle and not self._tls:
-                host.on_idle(self)
+            if host.on_idle:
+                self._move()
+
+    def _drop_rest_of_body(self) -> None:
+        """Many clients read no response until they have sent all, even of a body that the app ignores."""
+        self.deadline = self.host.ticks + self.host.body_ticks
+        self._resume_reading()
+
+    def _move(self) -> bool:
+        offer = self.host.on_idle
+        return bool(offer and not self._tls and not self._ended and offer(self))
 
     def _end(self) -> None:
         if self._close_delimited and self.writable:
@@ -299,7 +356,15 @@ class HttpConnection(Responder):
         if self._ended:
             self.close()
         else:
-            self.close_in_stages()
+            self.close_in_stages(is_patient=bool(self._body or self._backlog))
+
+    def cut_short(self) -> None:
+        if self._close_delimited:
+            self.abort()
+        elif not self.ending:
+            # The framing shows that the rest is missing. A reset could take earlier responses with it.
+            self._lose_exchange()
+            self._end()
 
     def abort(self) -> None:
         self._lose_exchange()

@@ -16,6 +16,7 @@ from supervisor.settings import Settings
 _FILLER = memoryview(bytes(64 * 1024))
 _SLASH, _HASH, _NEWLINE = b"/#\n"
 _PER_REQUEST = (
+    "asgi",
     "method",
     "path",
     "raw_path",
@@ -52,6 +53,8 @@ class HeadParser:
     def __init__(self, settings: Settings) -> None:
         self.max_size = settings.max_header_size
         self.trust = Trust(settings.forwarded_allow_ips)
+        # After a PROXY header the peer is whoever reached the proxy, and `*` must not make that a proxy too.
+        self._is_proxy = self.trust.covers_hop if settings.proxy_protocol else self.trust.covers
         self._max_url_size = settings.max_url_size
         self._root_path = settings.root_path.encode()
         self._validate = new_validator().feed_data
@@ -59,8 +62,6 @@ class HeadParser:
         # With every key in place, since a copy costs less than growing or building a dict.
         scope: Scope = dict.fromkeys(_PER_REQUEST) | {
             "type": "http",
-            # Under 2.4 Starlette stops listening for disconnects, and a silent stream outlives its client.
-            "asgi": {"version": "3.0", "spec_version": "2.3"},
             "scheme": "http",
             "root_path": unquote(settings.root_path),
         }
@@ -110,11 +111,13 @@ class HeadParser:
         scope["headers"] = headers
         scope["client"] = client
         scope["server"] = server
-        scope["extensions"] = terms.extensions.copy()
+        # Under 2.4 Starlette stops listening for disconnects, and a silent stream outlives its client.
+        scope["asgi"] = {"version": "3.0", "spec_version": "2.3"}
+        scope["extensions"] = terms.new_extensions()
         if tls:
             scope["scheme"] = "https"
             scope["extensions"]["tls"] = tls.copy()
-        if terms.forwarded and self.trust.covers(client):
+        if terms.forwarded and self._is_proxy(client):
             origin, scheme = terms.forwarded
             scope["client"] = origin or client
             scope["scheme"] = scheme or scope["scheme"]

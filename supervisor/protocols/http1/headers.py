@@ -1,6 +1,7 @@
 """Splits a request's headers, and works out what they ask of the connection (RFC 9110 and 9112)."""
 
 import re
+from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
@@ -22,9 +23,12 @@ _IN_TERMS = _NOTABLE | {b"accept-encoding", b"host", _FORWARDED_FOR, _FORWARDED_
 
 # By version, and by whether the client takes compressed content. Compression middleware lets a file that
 # is sent by its path pass as it is, so that extension is offered only where nothing is lost by it.
-_LATER_PARTS: dict[str, Any] = {"http.response.early_hint": {}, "http.response.trailers": {}}
-_BY_PATH: dict[str, Any] = {"http.response.pathsend": {}}
-_EXTENSIONS = {"1.0": (_BY_PATH, {}), "1.1": (_LATER_PARTS | _BY_PATH, _LATER_PARTS)}
+# These are functions because an app may write to the dicts, so each request needs its own.
+_HINT, _TRAILERS, _BY_PATH = "http.response.early_hint", "http.response.trailers", "http.response.pathsend"
+_EXTENSIONS: dict[str, tuple[Callable[[], dict[str, Any]], ...]] = {
+    "1.0": (lambda: {_BY_PATH: {}}, dict),
+    "1.1": (lambda: {_HINT: {}, _TRAILERS: {}, _BY_PATH: {}}, lambda: {_HINT: {}, _TRAILERS: {}}),
+}
 
 _is_host = re.compile(rb"(\[[-\w.~:%!$&'()*+,;=]+\]|([-\w.~!$&'()*+,;=]|%[0-9A-Fa-f]{2})*)(:\d*)?").fullmatch
 
@@ -35,14 +39,14 @@ class Terms:
     __slots__ = (
         "body_length",
         "expects_continue",
-        "extensions",
         "forwarded",
         "keep_alive",
+        "new_extensions",
         "version",
         "websocket",
     )
 
-    extensions: dict[str, Any]
+    new_extensions: Callable[[], dict[str, Any]]
 
     def __init__(self, version: str) -> None:
         self.version = version
@@ -126,7 +130,8 @@ class HeaderReader:
             self.check_host(host, version)
         if not _NOTABLE.isdisjoint(fields):
             _read_notable(terms, fields)
-        terms.extensions = _EXTENSIONS[version][fields.get(b"accept-encoding", b"") not in (b"", b"identity")]
+        takes_compressed = fields.get(b"accept-encoding", b"") not in (b"", b"identity")
+        terms.new_extensions = _EXTENSIONS[version][takes_compressed]
         if (_FORWARDED_FOR in fields or _FORWARDED_PROTO in fields) and self._trust:
             terms.forwarded = self._trust.read(
                 fields.get(_FORWARDED_FOR, b""), fields.get(_FORWARDED_PROTO, b"")

@@ -34,6 +34,10 @@ class Responder(Connection):
     _terms: Terms
     _tls: dict[str, Any] | None
 
+    def must_leave(self) -> bool:
+        """Asked for each response of a worker that drains: whether it is to be the last."""
+        raise NotImplementedError
+
     @property
     def expects_continue(self) -> bool:
         return self._terms.expects_continue
@@ -91,10 +95,7 @@ class Responder(Connection):
         terms = self._terms
         # A client that was not told to continue may or may not send its body: there is no telling.
         keep_alive = terms.keep_alive and not (
-            exchange.close
-            or self._owes_continue
-            or terms.websocket
-            or (host.draining and (host.stopping or self._tls))
+            exchange.close or self._owes_continue or terms.websocket or (host.draining and self.must_leave())
         )
         length = exchange.length
         if length is None or exchange.bodiless:

@@ -101,6 +101,7 @@ class Http2Connection(Connection):
 
     def data_received(self, data: bytes) -> None:
         if self.ending:
+            self.note_dropped_input()
             return
         self.deadline = 0  # The next tick works out the real one.
         try:
@@ -289,8 +290,8 @@ class Http2Connection(Connection):
     def release(self, stream: Stream) -> None:
         del self.streams[stream.id]
         self.rests_since = self.host.ticks
-        if self._farewell:
-            self._farewell.on_stream_closed()
+        if self._farewell or self.host.draining:
+            self._take_leave().on_stream_closed()
 
     # Closing the connection
 
@@ -302,14 +303,19 @@ class Http2Connection(Connection):
                 Violation(ErrorCodes.PROTOCOL_ERROR, "the preface or the headers did not arrive in time")
             )
             return
+        # Frames of ours that wait behind a slow download cannot be answered yet, so no deadline may run.
+        is_delivering = self.is_delivering()
         for stream in list(self.streams.values()):
-            stream.check_deadlines(now)
+            if is_delivering and self.is_slow_reader:
+                stream.restart_deadlines()
+            else:
+                stream.check_deadlines(now)
         self._forget_finished()
         rest_ends = self.rests_since + host.keep_alive_ticks
         if not self.streams and now >= rest_ends and not self.ending:
             self._take_leave().announce()
         if self._farewell and not self.ending:
-            self._farewell.on_tick()
+            self._farewell.on_tick(is_delivering)
         if not self.ending:
             is_active = self.streams or self._farewell
             self.deadline = now + _SWEEP_TICKS if is_active else min(rest_ends, self._head_deadline)
@@ -325,6 +331,7 @@ class Http2Connection(Connection):
             self._take_leave()
 
     def stop(self, waited: float) -> None:
+        self.is_patient = False
         if not self.ending:
             farewell = self._take_leave()
             grace = self.IDLE_GRACE if self.last_stream else self.FIRST_REQUEST_GRACE

@@ -59,10 +59,12 @@ class Farewell:
         elif payload == _PROBE and not self._connection.streams:
             self.announce()
 
-    def on_tick(self) -> None:
+    def on_tick(self, is_delivering: bool) -> None:
         connection = self._connection
         now = connection.host.ticks
-        if now >= self._answer_due and connection.writable:
+        if is_delivering and self._answer_due != NEVER:
+            self._answer_due = now + _ANSWER_TICKS
+        elif now >= self._answer_due:
             self._conclude()
         elif not (self._probed or self._announced or connection.streams):
             if now >= connection.rests_since + _REST_TICKS:
@@ -80,7 +82,7 @@ class Farewell:
     def _close_if_done(self) -> None:
         connection = self._connection
         if connection.last_accepted != LARGEST_ID and not connection.streams:
-            if self._answered or connection.host.ticks < connection.rests_since + _ANSWER_TICKS:
-                connection.close_in_stages()
-            else:  # Nobody is reading, so there is no point in waiting for the other side to close.
-                connection.close()
+            # A client grants window as it reads, which may be long after its machine has taken the data.
+            host = connection.host
+            has_rested = host.ticks >= connection.rests_since + host.keep_alive_ticks
+            connection.close_in_stages(is_patient=not (host.stopping or has_rested))

@@ -8,7 +8,6 @@ from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
 
 from supervisor.protocols.connection import NEVER
 from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.host import in_ticks
 from supervisor.protocols.http2.errors import Malformed
 from supervisor.protocols.http2.fields import response_fields
 from supervisor.protocols.refusal import Refusal
@@ -72,7 +71,7 @@ class Stream:
             elif exchange.is_waiting:
                 self._grant()
         elif not last:
-            self._grant()
+            self._drop_rest_of_body()
         elif not self.sending:
             self._connection.release(self)
 
@@ -82,7 +81,7 @@ class Stream:
                 self.owes_continue = False
                 self.inform(100, b"")
             if self._body_deadline == NEVER:
-                self._body_deadline = exchange.host.ticks + exchange.host.body_ticks
+                self._start_body_timeout()
             self._grant()
 
     def _grant(self) -> None:
@@ -90,6 +89,21 @@ class Stream:
         if (window := session.remote_flow_control_window(self.id)) <= _OPEN_WINDOW // 2:
             session.increment_flow_control_window(_OPEN_WINDOW - window, self.id)
             self._connection.gather(session.data_to_send())
+
+    def _drop_rest_of_body(self) -> None:
+        """A reset would be allowed, but a client that sends all before it reads takes that for a failure."""
+        self._start_body_timeout()
+        self._grant()
+
+    def _start_body_timeout(self) -> None:
+        host = self._connection.host
+        self._body_deadline = host.ticks + host.body_ticks
+
+    def restart_deadlines(self) -> None:
+        if self._body_deadline != NEVER:
+            self._start_body_timeout()
+        if self._send_deadline != NEVER:
+            self._start_send_timeout()
 
     def check_deadlines(self, now: int) -> None:
         connection = self._connection
@@ -147,7 +161,7 @@ class Stream:
 
     def _start_send_timeout(self) -> None:
         host = self._connection.host
-        self._send_deadline = host.ticks + in_ticks(host.settings.send_timeout)
+        self._send_deadline = host.ticks + host.send_ticks
 
     def take_turn(self) -> bool:
         """Send what the windows allow, up to a fair amount. False if that is nothing."""
@@ -208,10 +222,7 @@ class Stream:
         elif self.owes_continue:
             connection.reset(self.id, ErrorCodes.NO_ERROR)
         else:
-            # The rest is read and dropped, within one timeout. A reset would be allowed, but a client
-            # that sends all before it reads takes that for a failure.
-            self._body_deadline = connection.host.ticks + connection.host.body_ticks
-            self._grant()
+            self._drop_rest_of_body()
         connection.host.scheduler.end_response(connection)
 
     def must_pace(self) -> bool:
@@ -226,7 +237,7 @@ class Stream:
 
     # Ending
 
-    def abort(self) -> None:
+    def cut_short(self) -> None:
         if self.sending and not self._complete:
             self._connection.reset(self.id, ErrorCodes.INTERNAL_ERROR)
 

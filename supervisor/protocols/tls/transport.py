@@ -10,6 +10,8 @@ import ssl
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from supervisor.protocols.connection import Connection
+
 logger = logging.getLogger("supervisor")
 
 _RECORD = 16 * 1024
@@ -23,7 +25,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         self,
         below: asyncio.Transport,
         context: ssl.SSLContext,
-        protocol: asyncio.Protocol,
+        protocol: Connection,
         on_established: Callable[[ssl.SSLObject], None],
     ) -> None:
         self._below = below
@@ -40,6 +42,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self._output_ended or self._input_ended:
+            self._protocol.note_dropped_input()
             return
         incoming = self._incoming
         incoming.write(data)

@@ -11,13 +11,12 @@ from websockets.frames import Frame, Opcode
 from websockets.protocol import State
 
 from supervisor.protocols.asgi import AppError, ClientDisconnected, Message, as_bytes
-from supervisor.protocols.connection import LARGEST_COPIED, NEVER, Connection
+from supervisor.protocols.connection import LARGEST_COPIED, LINGER_TICKS, NEVER, Connection
 from supervisor.protocols.host import Host, in_ticks
 from supervisor.protocols.waiters import Waiters
 from supervisor.protocols.websocket.protocol import WebSocketProtocol
 
 _TEXT, _BINARY, _CONTINUATION = Opcode.TEXT, Opcode.BINARY, Opcode.CONT
-_CLOSE_TICKS = in_ticks(2)
 _READ_AHEAD = 128 * 1024
 _MESSAGE_WEIGHT = 256
 _LONGEST_REASON = 123
@@ -40,6 +39,8 @@ class WebSocketConnection(Connection):
         "_protocol",
         "_queued",
         "_replies_pile_up",
+        "_sent",
+        "_taken",
         "_text_checker",
         "_unparsed",
         "readers",
@@ -59,7 +60,7 @@ class WebSocketConnection(Connection):
         self._protocol = protocol
         self._on_closing = on_closing
         self._messages: deque[tuple[Message, int]] = deque()
-        self._queued = 0
+        self._queued = self._sent = self._taken = 0
         self._is_open = True
         self._partial = bytearray()
         """The start of a frame, of which at least `_missing` more bytes must come."""
@@ -80,9 +81,9 @@ class WebSocketConnection(Connection):
 
     def data_received(self, data: bytes) -> None:
         if self.ending:
+            self.note_dropped_input()
             return
-        if self._is_open:
-            self._heard_from_client()
+        self._heard_from_client()
         if not (partial := self._partial):
             self._parse(data, 0)
             return
@@ -93,8 +94,11 @@ class WebSocketConnection(Connection):
             self._parse(partial, 0)
 
     def _heard_from_client(self) -> None:
-        self._awaits_pong = False
-        self.deadline = self.host.ticks + self._ping_ticks
+        if self._is_open:
+            self._awaits_pong = False
+            self.deadline = self.host.ticks + self._ping_ticks
+        elif not self._app_is_done and not self.ending:
+            self._await_answer()  # Its close comes behind all the messages that it has sent.
 
     def _parse(self, data: bytes | bytearray, start: int) -> None:
         """Goes on only while the app keeps up: one read may hold thousands of frames, and deflate can
@@ -128,6 +132,7 @@ class WebSocketConnection(Connection):
         if self._unparsed is not None and self._queued <= _READ_AHEAD and not self._replies_pile_up:
             unparsed, self._unparsed = self._unparsed, None
             self.transport.resume_reading()
+            self._heard_from_client()
             self._parse(*unparsed)
 
     def _take_frame(self, frame: Frame) -> None:
@@ -181,7 +186,8 @@ class WebSocketConnection(Connection):
             head, payload = self._protocol.frame_message(_TEXT, text.encode())
         else:
             raise AppError("websocket.send needs 'bytes', or 'text' as a str")
-        if len(payload) > LARGEST_COPIED:
+        self._sent += (size := len(payload))
+        if size > LARGEST_COPIED:
             self.flush()
             self.transport.writelines((head, payload))
         else:
@@ -217,10 +223,24 @@ class WebSocketConnection(Connection):
         except ProtocolError:
             raise AppError(f"{code!r} is not a close code that can be sent") from None
         self._send_output()
-        self.deadline = self.host.ticks + _CLOSE_TICKS
+        self._await_answer()
+
+    def _await_answer(self) -> None:
+        """Give the client time to answer our ping or our close."""
+        host = self.host
+        is_hurried = host.stopping and not self.is_slow_reader
+        self.deadline = host.ticks + (LINGER_TICKS if is_hurried else in_ticks(host.settings.ws_ping_timeout))
+
+    def _has_taken_more(self) -> bool:
+        """Whether the client is working through output that our ping or our close waits behind."""
+        undelivered = self.undelivered
+        before, self._taken = self._taken, self._sent - undelivered
+        return undelivered > 0 and self._taken > before
 
     def stop(self, waited: float) -> None:
         self.start_close(1001, "the server is stopping")
+        if not self.is_slow_reader:
+            self.deadline = min(self.deadline, self.host.ticks + LINGER_TICKS)
 
     def close_for_app(self, code: int, reason: str) -> None:
         self.start_close(code, reason)
@@ -230,21 +250,24 @@ class WebSocketConnection(Connection):
         self._resume_parsing()
 
     def on_deadline(self) -> None:
-        is_open = self._is_open
-        if not self.writable or (self._unparsed is not None and is_open):
+        is_catching_up = self._has_taken_more()
+        if not self.writable or self._unparsed is not None:
             # The silence is ours. A client that does not read is the send timeout's concern.
-            self.deadline = self.host.ticks + _CLOSE_TICKS
-        elif not is_open:
-            self._announce_disconnect()
-            self.close_in_stages()
-        elif self._awaits_pong:
-            self._protocol.fail(1011, "no answer to a ping")
-            self._send_output()
-        else:
+            self._await_answer()
+        elif self._is_open and not self._awaits_pong:
             self._protocol.send_ping(b"")
             self._send_output()
             self._awaits_pong = True
-            self.deadline = self.host.ticks + in_ticks(self.host.settings.ws_ping_timeout)
+            self._await_answer()
+        elif is_catching_up or (not self._is_open and self.is_delivering()):
+            self.is_slow_reader = True
+            self._await_answer()
+        elif self._is_open:
+            self._protocol.fail(1011, "no answer to a ping")
+            self._send_output()
+        else:
+            self._announce_disconnect()
+            self.close_in_stages()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

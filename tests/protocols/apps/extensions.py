@@ -25,6 +25,39 @@ async def who_by_websocket(call):
         await call.send(message | {"type": "websocket.send"})
 
 
+def writable_parts(value):
+    if isinstance(value, dict | list):
+        yield value
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from writable_parts(part)
+
+
+earlier_parts = []
+
+
+@route
+async def shared_parts(call):
+    """Gives whatever in its scope an earlier request has had too."""
+    parts = list(writable_parts(call.scope))
+    shared = dump([part for part in parts if any(part is earlier for earlier in earlier_parts)])
+    earlier_parts.extend(parts)
+    if call.scope["type"] == "http":
+        await call.answer(shared.encode())
+    else:
+        await call.accept()
+        await call.send({"type": "websocket.send", "text": shared})
+
+
+@route
+async def stops_at_disconnect(call):
+    await call.start(headers=[(b"content-length", b"10")])
+    await call.write(b"part", more=True)
+    await until_disconnect(call)
+    await call.write()
+    call.note("finished")
+
+
 @route
 async def https_only(call):
     await call.answer(status=200 if call.scope["scheme"] == "https" else 307)
