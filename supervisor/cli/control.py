@@ -18,13 +18,18 @@ def _show(text: str) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @control_option
 def status(as_json: bool, control: str | None) -> None:
-    """Show the server and each of its workers."""
+    """Show the server and each of its workers.
+
+    If no worker is serving, the exit code is 1.
+    """
     with Client(control) as client:
         found = client.status()
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(found)))
     else:
         _show(render_status(found))
+    if not any(worker.state == "serving" for worker in found.workers):
+        raise click.ClickException(f"no worker is serving: the server is {found.state}")
 
 
 @click.command()

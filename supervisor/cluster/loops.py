@@ -5,6 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+BACKEND_TASK = "supervisor cluster"
+"""The name of each task of the Redis back end, which a worker must spare when it cancels the app's."""
+
 
 def run_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:
     """Call now if `loop` is the running one, or else soon, unless it has closed."""

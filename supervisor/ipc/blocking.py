@@ -5,9 +5,8 @@ import socket
 from collections import deque
 from typing import Any
 
+from supervisor.ipc.descriptors import MOST_IN_A_MESSAGE
 from supervisor.ipc.framing import FrameReader, Message, encode_frame
-
-_MAX_DESCRIPTORS = 253  # What Linux carries in one message.
 
 
 class BlockingChannel:
@@ -24,7 +23,7 @@ class BlockingChannel:
         """The next message. Raises EOFError once the peer has closed."""
         while not self._messages:
             # Never reads past the frame, so that a Channel can take the socket over afterwards.
-            data, descriptors, _, _ = socket.recv_fds(self.socket, self._reader.missing, _MAX_DESCRIPTORS)
+            data, descriptors, _, _ = socket.recv_fds(self.socket, self._reader.missing, MOST_IN_A_MESSAGE)
             if not data:
                 raise EOFError
             for descriptor in descriptors:

@@ -1,6 +1,7 @@
 """A channel end on an event loop: typed messages over a Unix stream socket, batched per loop tick."""
 
 import asyncio
+import logging
 import os
 import socket
 from collections import deque
@@ -8,13 +9,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from supervisor.ipc.descriptors import EXHAUSTED, close_all
 from supervisor.ipc.framing import FrameError, FrameReader, Message, encode_frame, encode_frame_head
+
+logger = logging.getLogger("supervisor")
 
 # Frames and reads stay small so that one busy peer holds the receiver's loop for a millisecond or two.
 _BATCH_WEIGHT = 64 * 1024
 _MESSAGE_WEIGHT = 128
 _READ_SIZE = 32 * 1024
 _LARGEST_READ = 1024 * 1024
+_RETRY_DELAY = 0.02
 
 
 class Channel:
@@ -27,23 +32,28 @@ class Channel:
         expected: Any,
         on_message: Callable[[Any], None],
         on_close: Callable[[], None],
+        *,
+        is_ours: bool = True,
     ) -> None:
+        """A peer that is not ours, such as a control client, is cut off for a bad message, without a log."""
         self.backlog = 0
         """Bytes that the socket has not taken yet."""
-        self.on_drained: Callable[[], None] | None = None
+        self.on_drained: Callable[[], object] | None = None
         """Called when a backlog is gone, whether sent or dropped with a peer that has closed."""
         self.on_message = on_message
         self.closed = False
         self._on_close = on_close
         self._loop = loop
         self._socket = sock
-        self._reader = FrameReader(expected)
+        self._reader = FrameReader(expected, _report_unreadable if is_ours else None)
+        self._log_level = logging.ERROR if is_ours else logging.DEBUG
         self._batch: list[Message] = []
         self._batch_weight = 0
         self._flush_is_due = False
         self._unsent: deque[tuple[bytes | bytearray, list[int]]] = deque()
         self._sent_of_first = 0
         self._awaits_room = False
+        self._retry: asyncio.TimerHandle | None = None
         sock.setblocking(False)
         self.resume_reading()
 
@@ -78,14 +88,33 @@ class Channel:
         """Send copies of `descriptors` with a message, to a BlockingChannel."""
         self.flush()
         if not self.closed:
-            self._write(encode_frame([message]), [os.dup(descriptor) for descriptor in descriptors])
+            frame = encode_frame([message])
+            copies: list[int] = []
+            try:
+                copies.extend(map(os.dup, descriptors))
+            except OSError:
+                close_all(copies)
+                raise
+            self._write(frame, copies)
 
     def flush(self) -> None:
         if batch := self._batch:
             self._batch = []
             self._batch_weight = 0
             if not self.closed:
-                self._write(encode_frame(batch), [])
+                self._write_batch(batch)
+
+    def _write_batch(self, batch: list[Message]) -> None:
+        try:
+            frame = encode_frame(batch)
+        except FrameError as error:
+            if len(batch) == 1:
+                logger.error("Dropped a %s message that cannot be sent: %s", type(batch[0]).__name__, error)
+                return
+            for message in batch:
+                self._write_batch([message])
+        else:
+            self._write(frame, [])
 
     def read(self) -> bool:
         """Deliver what one read brings, and say whether it brought anything."""
@@ -97,7 +126,10 @@ class Channel:
             messages = self._reader.feed(data)
         except BlockingIOError:
             return False
-        except (ConnectionResetError, FrameError):
+        except ConnectionResetError:
+            data = b""
+        except FrameError as error:
+            logger.log(self._log_level, "Closing a channel between processes: %s", error)
             data = b""
         if not data:
             on_close = self._on_close
@@ -108,7 +140,10 @@ class Channel:
         self._flush_is_due = True
         try:
             for message in messages:
-                self.on_message(message)
+                try:
+                    self.on_message(message)
+                except Exception:
+                    logger.exception("Internal error while handling a %s message", type(message).__name__)
         finally:
             self._flush_is_due = False
             if self._batch:
@@ -183,7 +218,10 @@ class Channel:
                     self._awaits_room = True
                     self._loop.add_writer(self._socket.fileno(), self._send_unsent)
                 return
-            except OSError:
+            except OSError as error:
+                if error.errno in EXHAUSTED:
+                    self._retry_soon(error)
+                    return
                 # The peer's last messages may still be unread, so the reader is left to report the close.
                 self._drop_unsent()
                 with suppress(OSError):
@@ -199,7 +237,20 @@ class Channel:
         if self._stop_awaiting_room() and self.on_drained:
             self.on_drained()
 
+    def _retry_soon(self, error: OSError) -> None:
+        """The kernel is short of something that others hold, and no event tells when they let go."""
+        if self._retry is None:
+            logger.warning("A message between processes has to wait: %s", error.strerror)
+        self._stop_awaiting_room()
+        self._awaits_room = True
+        self._retry = self._loop.call_later(_RETRY_DELAY, self._try_again)
+
+    def _try_again(self) -> None:
+        self._loop.add_writer(self._socket.fileno(), self._send_unsent)
+
     def _stop_awaiting_room(self) -> bool:
+        if self._retry:
+            self._retry.cancel()
         was_waiting, self._awaits_room = self._awaits_room, False
         if was_waiting:
             self._loop.remove_writer(self._socket.fileno())
@@ -212,6 +263,5 @@ class Channel:
             close_all(self._unsent.pop()[1])
 
 
-def close_all(descriptors: list[int]) -> None:
-    while descriptors:
-        os.close(descriptors.pop())
+def _report_unreadable(problem: str) -> None:
+    logger.error("Skipped a message from another process that cannot be read: %s", problem)

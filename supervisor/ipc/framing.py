@@ -2,7 +2,8 @@
 
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ MAX_FRAME_SIZE = 64 * 1024 * 1024
 
 _SMALL_FRAME = 4096
 _EMPTY_BYTES, _LONG_BYTES = b"\xc4\x00", b"\xc6"  # MessagePack's bin 8 and bin 32.
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _LENGTH_SIZE = LENGTH.size
 _read_length = LENGTH.unpack_from
 _encode_into = msgspec.msgpack.Encoder().encode_into
@@ -22,14 +24,42 @@ class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
 
 
 class FrameError(ConnectionError):
-    """The peer sent something that is not a frame of the expected messages."""
+    """The peer sent something that is not a frame of the expected messages, or ours would not be one."""
 
 
 def encode_frame(messages: Sequence[Message]) -> bytearray:
+    """Raises FrameError."""
     frame = bytearray()
-    _encode_into(messages, frame, _LENGTH_SIZE)
-    LENGTH.pack_into(frame, 0, len(frame) - _LENGTH_SIZE)
+    try:
+        try:
+            _encode_into(messages, frame, _LENGTH_SIZE)
+        except UnicodeEncodeError:
+            _encode_into(_escaped(messages), frame, _LENGTH_SIZE)
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError) as error:
+        raise FrameError(str(error)) from None
+    if (size := len(frame) - _LENGTH_SIZE) > MAX_FRAME_SIZE:
+        raise _too_large(size)
+    LENGTH.pack_into(frame, 0, size)
     return frame
+
+
+def _escaped(value: object) -> object:
+    """File names and the app's texts may hold lone surrogates, for which MessagePack has no form."""
+    match value:
+        case str():
+            return value.encode(errors="backslashreplace").decode()
+        case list() | tuple():
+            return [_escaped(each) for each in value]
+        case dict():
+            return {_escaped(key): _escaped(each) for key, each in value.items()}
+        case msgspec.Struct():
+            fields = {name: _escaped(each) for name, each in msgspec.structs.asdict(value).items()}
+            return msgspec.structs.replace(value, **fields)
+    return value
+
+
+def _too_large(size: int) -> FrameError:
+    return FrameError(f"a frame of {size} bytes is over the limit of {MAX_FRAME_SIZE}")
 
 
 def encode_frame_head(message: Message, size: int) -> bytearray:
@@ -40,17 +70,20 @@ def encode_frame_head(message: Message, size: int) -> bytearray:
 
 
 @functools.cache
-def _decoder(expected: Any) -> msgspec.msgpack.Decoder[list[Any]]:
-    return msgspec.msgpack.Decoder(list[expected])
+def _decoder(expected: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(expected)
 
 
 class FrameReader:
     """Turns a byte stream, cut anywhere, back into messages of the `expected` union."""
 
-    __slots__ = ("_buffer", "_decode", "missing")
+    __slots__ = ("_buffer", "_decode", "_expected", "_on_unreadable", "missing")
 
-    def __init__(self, expected: Any) -> None:
-        self._decode = _decoder(expected).decode
+    def __init__(self, expected: Any, on_unreadable: Callable[[str], object] | None = None) -> None:
+        """With `on_unreadable`, a message of the wrong shape is reported and skipped, and the rest go on."""
+        self._decode = _decoder(list[expected]).decode
+        self._expected = expected
+        self._on_unreadable = on_unreadable
         self._buffer = bytearray()
         self.missing = _LENGTH_SIZE
         """How many more bytes complete the next length or frame."""
@@ -65,16 +98,16 @@ class FrameReader:
         while (end := start + _LENGTH_SIZE) <= available:
             size = _read_length(stream, start)[0]
             if size > MAX_FRAME_SIZE:
-                raise FrameError(f"a frame of {size} bytes is over the limit of {MAX_FRAME_SIZE}")
+                raise _too_large(size)
             if (end := end + size) > available:
                 break
+            # Copying a small frame is quicker than making a view of it.
+            source = stream if size < _SMALL_FRAME else memoryview(stream)
             try:
-                # Copying a small frame is quicker than making a view of it.
-                source = stream if size < _SMALL_FRAME else memoryview(stream)
                 messages += self._decode(source[start + _LENGTH_SIZE : end])
-                del source  # A view would keep the buffer from being resized.
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                raise FrameError(f"unreadable frame: {error}") from None
+            except _UNREADABLE as error:
+                messages += self._salvage(bytes(source[start + _LENGTH_SIZE : end]), error)
+            del source  # A view would keep the buffer from being resized.
             start = end
         self.missing = end - available
         if stream is not data:
@@ -82,3 +115,15 @@ class FrameReader:
         elif start < available:
             self._buffer += memoryview(data)[start:]
         return messages
+
+    def _salvage(self, frame: bytes, cause: Exception) -> list[Any]:
+        if self._on_unreadable:
+            with suppress(*_UNREADABLE):
+                messages = []
+                for each in _decoder(list[msgspec.Raw]).decode(frame):
+                    try:
+                        messages.append(_decoder(self._expected).decode(each))
+                    except _UNREADABLE as error:
+                        self._on_unreadable(f"{bytes(each)[:40]!r}: {error}")
+                return messages
+        raise FrameError(f"unreadable frame: {cause}") from None

@@ -10,7 +10,7 @@ class Launch(Message):
     """The host's first message."""
 
     arguments: dict[str, Any]
-    import_path: list[str]
+    import_path: list[bytes]
     host: int
     speaks_for_host: bool
     """What systemd gave the host is meant for this master."""

@@ -6,12 +6,16 @@ exactly one does, and the caller sees the socket close if that process dies.
 """
 
 import fcntl
+import functools
+import logging
 import os
 import socket
 import struct
 import termios
 from contextlib import suppress
 from typing import Self
+
+logger = logging.getLogger("supervisor")
 
 _INT = struct.Struct("i")
 _ROOM = 1024 * 1024  # Capped by net.core.wmem_max, whose default gives room for about 550 jobs.
@@ -21,6 +25,7 @@ class JobQueue:
     def __init__(self, sender: socket.socket, receiver: socket.socket) -> None:
         self.sender = sender
         self.receiver = receiver
+        self._job_size = _job_size()
 
     @classmethod
     def create(cls) -> Self:
@@ -32,8 +37,7 @@ class JobQueue:
 
     @property
     def waiting(self) -> int:
-        count: int = _INT.unpack(fcntl.ioctl(self.receiver.fileno(), termios.FIONREAD, bytes(4)))[0]
-        return count
+        return _readable(self.receiver) // self._job_size
 
     def put(self, descriptor: int) -> bool:
         """False if the kernel has no room."""
@@ -48,7 +52,8 @@ class JobQueue:
             _, rights, _, _ = self.receiver.recvmsg(1, socket.CMSG_LEN(_INT.size))
         except BlockingIOError:
             return None
-        if not rights:  # No descriptor was left for it. Its caller sees the link close.
+        if not rights:  # Its caller sees the link close.
+            logger.error("Dropped an offloaded job, because this process has no descriptor left for it")
             return None
         descriptor: int = _INT.unpack(rights[0][2])[0]
         os.set_inheritable(descriptor, False)
@@ -64,3 +69,17 @@ class JobQueue:
     def close(self) -> None:
         self.sender.close()
         self.receiver.close()
+
+
+def _readable(sock: socket.socket) -> int:
+    count: int = _INT.unpack(fcntl.ioctl(sock.fileno(), termios.FIONREAD, bytes(4)))[0]
+    return count
+
+
+@functools.cache
+def _job_size() -> int:
+    """What one job adds to the readable bytes. macOS counts the control message too."""
+    sender, receiver = socket.socketpair()
+    with sender, receiver, open(os.devnull, "rb") as sample:
+        socket.send_fds(sender, [b"."], [sample.fileno()])
+        return _readable(receiver)

@@ -1,5 +1,6 @@
 """What the master and its children say to each other."""
 
+import os
 import signal
 from typing import Literal
 
@@ -9,7 +10,7 @@ from supervisor.ipc.cluster import ClusterReply, ClusterRequest
 from supervisor.ipc.framing import Message
 from supervisor.settings import Settings
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Rises with any change to the messages or the scoreboard: a reload may start code newer than ours."""
 
 TEMPLATE_CHANNEL = 3
@@ -37,6 +38,8 @@ class Hello(Message):
 class Ready(Message):
     changed_code: str | None = None
     """A loaded file that is newer than the release."""
+    has_lifespan: bool = False
+    """The app has completed a lifespan start-up."""
 
 
 class Failed(Message):
@@ -106,8 +109,18 @@ class Load(Message):
     settings: Settings
     release: int
     released_at: float
-    working_directory: str
-    app_directory: str
+    working_path: bytes
+    app_path: bytes
+    host_path: list[bytes]
+    """Where a host program imports from. These three are bytes, since a folder's name need not be UTF-8."""
+
+    @property
+    def working_directory(self) -> str:
+        return os.fsdecode(self.working_path)
+
+    @property
+    def app_directory(self) -> str:
+        return os.fsdecode(self.app_path)
 
 
 class Fork(Message):
@@ -120,10 +133,20 @@ class Assign(Message):
     slot: int
     seat: int
     in_pool: bool
+    expects_lifespan: bool
+    """The serving release's start-up completed, so an exception in this one's is a failure."""
+
+
+class Hurry(Message):
+    """To a starting worker whose slot is empty: serve even if --ready-path does not pass."""
 
 
 class Serve(Message):
     pass
+
+
+class StopAhead(Message):
+    """--drain-delay has begun: go on serving, and tell clients to go elsewhere."""
 
 
 class Drain(Message):
@@ -161,4 +184,17 @@ class Wake(Message):
 FromChild = (
     Hello | Ready | Failed | Leave | Log | Access | Tally | Stall | Ran | AppMetrics | Wake | ClusterRequest
 )
-FromMaster = Load | Fork | Assign | Serve | Drain | WindDown | Learned | AskMetrics | Wake | ClusterReply
+FromMaster = (
+    Load
+    | Fork
+    | Assign
+    | Hurry
+    | Serve
+    | StopAhead
+    | Drain
+    | WindDown
+    | Learned
+    | AskMetrics
+    | Wake
+    | ClusterReply
+)

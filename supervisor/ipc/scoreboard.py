@@ -45,6 +45,8 @@ class Scoreboard:
         self._extent = view[:4].cast("i")
         self.last_join = view[8:16].cast("q")
         """Changes when a worker begins to take connections. Any worker writes it."""
+        self.entry_rules = view[16:24].cast("q")
+        """Those of the serving workers, or zero while they differ. The master writes it."""
         self.loads = view[_LOADS:_WATCHING].cast("i")
         self.watching = view[_WATCHING:_RECORDS]
         self._cells = view[_RECORDS:].cast("q")

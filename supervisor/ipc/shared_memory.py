@@ -2,11 +2,15 @@
 
 import os
 
+from supervisor.ipc.descriptors import EXHAUSTED
+
 
 def create(purpose: str, size: int = 0) -> int:
-    if hasattr(os, "memfd_create"):
+    try:
         descriptor = os.memfd_create(f"asgi-supervisor-{purpose}")
-    else:
+    except (AttributeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in EXHAUSTED:
+            raise
         import tempfile
 
         with tempfile.TemporaryFile() as file:

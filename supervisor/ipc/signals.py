@@ -5,7 +5,9 @@ import signal
 from supervisor.ipc.messages import STACK_SIGNAL
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-GROUP_SIGNALS = (*STOP_SIGNALS, signal.SIGHUP, signal.SIGUSR1)
-"""Meant for the master, though a terminal or a script may send them to the whole process group."""
-MASTER_SIGNALS = (*GROUP_SIGNALS, signal.SIGTTIN, signal.SIGTTOU)
-CHILD_SIGNALS = (*GROUP_SIGNALS, STACK_SIGNAL)
+SCALE_SIGNALS = (signal.SIGTTIN, signal.SIGTTOU)
+"""The kernel sends these too, to a background job that touches its terminal."""
+GROUP_SIGNALS = (*STOP_SIGNALS, *SCALE_SIGNALS, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1)
+"""Meant for the master, though a service manager or a script may send them to every process."""
+MASTER_SIGNALS = (*GROUP_SIGNALS, signal.SIGUSR2)
+CHILD_SIGNALS = (*GROUP_SIGNALS, signal.SIGTSTP, STACK_SIGNAL)

@@ -11,7 +11,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import psutil
+
 from supervisor.ipc.channel import Channel
+from supervisor.ipc.handoff_queue import entry_rules
 from supervisor.ipc.messages import STACK_BEGIN, STACK_END, STACK_SIGNAL, FromChild, Tally
 from supervisor.settings import Settings
 from supervisor.store.member import Member
@@ -37,6 +40,8 @@ class ChildProcess:
         """A worker's is known only once it has greeted."""
         self.settings = settings
         self.greeted = self.is_promoted = self.in_pool = self.lacks_rules = False
+        self.expects_lifespan = self.must_hurry = self.is_retiring = False
+        self.entry_rules = entry_rules(settings)
         self.release = 0
         self.tally = Tally()
         self._lags: deque[tuple[float, float]] = deque(maxlen=32)
@@ -108,6 +113,17 @@ class ChildProcess:
             if self.pid:
                 return os.read(self._stack_pipe, 65536)
         return b""
+
+
+def has_exited(pid: int) -> bool:
+    """For a process that is not our child. Its parent may never collect it, as in many a container."""
+    try:
+        os.kill(pid, 0)
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except (OSError, psutil.NoSuchProcess):
+        return True
+    except psutil.Error:
+        return False
 
 
 def describe_exit(status: int) -> str:

@@ -2,16 +2,20 @@
 
 import asyncio
 import itertools
+import logging
 import os
+import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from supervisor.ipc import kernel, messages
+from supervisor.ipc import descriptors, messages
 from supervisor.ipc.cluster import ClusterMessage
+from supervisor.ipc.handoff_queue import HandoffQueue
 from supervisor.ipc.logs import printable
 from supervisor.ipc.scoreboard import Scoreboard
-from supervisor.master.child import ChildProcess, describe_exit
+from supervisor.master.child import ChildProcess, describe_exit, has_exited
+from supervisor.master.groups import Groups
 from supervisor.master.hub import Hub
 from supervisor.master.job_queues import JobQueues
 from supervisor.master.lifecycle import actions, events
@@ -19,6 +23,8 @@ from supervisor.master.listeners import Listeners
 from supervisor.master.observing.telemetry import Telemetry
 from supervisor.master.output import Output
 from supervisor.master.releases import Releases
+
+logger = logging.getLogger("supervisor")
 
 _LAST_READS = 256
 _EXIT_POLL = 0.02
@@ -30,6 +36,7 @@ class Children:
         loop: asyncio.AbstractEventLoop,
         listeners: Listeners,
         releases: Releases,
+        groups: Groups,
         hub: Hub,
         log: Output,
         access_log: Output,
@@ -40,13 +47,15 @@ class Children:
         self._loop = loop
         self._listeners = listeners
         self._releases = releases
+        self._groups = groups
         self._hub = hub
         self._log = log
         self._access_log = access_log
         self._report = report
         self._board_file = Scoreboard.create_file()
         self.board = Scoreboard(self._board_file)
-        self._handoff = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._handoff = HandoffQueue(*socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM))
+        self._anchor = descriptors.Anchor(self._handoff.receiver)
         self._inspections: set[asyncio.Task[None]] = set()
         self.job_queues = JobQueues(loop, report)
         self.telemetry = Telemetry(self.seated, report)
@@ -56,14 +65,23 @@ class Children:
         match action:
             case actions.StartTemplate() | actions.ForkWorker():
                 self._start(action)
+            case actions.Hurry() if process:
+                process.must_hurry = True
+                if process.greeted:
+                    process.channel.send(messages.Hurry())
             case actions.Promote() if process and process.member:
                 process.is_promoted = True
+                self._publish_entry_rules()
                 self.telemetry.tell_rules(process)
                 process.channel.send(messages.Serve())
                 process.channel.flush()
                 if not process.in_pool:  # Which keeps singletons out of the pool.
                     process.member.serve()
+            case actions.AnnounceStop() if process:
+                process.channel.send_now(messages.StopAhead())
             case actions.Retire(_, deadline, stopping) if process and process.member:
+                process.is_retiring = True
+                self._publish_entry_rules()
                 # Before its first pulse it is importing the app, and has nothing to shut down.
                 if process.seat is not None and self.board.pulse(process.seat):
                     process.channel.send(messages.Drain(deadline, stopping))
@@ -86,6 +104,22 @@ class Children:
             case actions.CloseListeners():
                 self._listeners.close()
 
+    def _publish_entry_rules(self) -> None:
+        serving = [each for each in self.seated.values() if each.is_promoted and not each.is_retiring]
+        if rules := {each.entry_rules for each in serving if not each.in_pool}:
+            self.board.entry_rules[0] = rules.pop() if len(rules) == 1 else 0
+
+    def tidy(self, longest_wait: float) -> None:
+        """Called now and then. `longest_wait` is for a connection that no worker takes from another."""
+        self._groups.prune({process.pid for process in self.processes.values() if process.slot is None})
+        dropped = 0
+        with suppress(OSError):
+            while (self._handoff.longest_wait or 0) > longest_wait:
+                descriptors.close_all(self._handoff.take()[1])
+                dropped += 1
+        if dropped:
+            logger.warning("Closed %d connections that no worker took within %g s", dropped, longest_wait)
+
     # Starting
 
     def _start(self, action: actions.StartTemplate | actions.ForkWorker) -> None:
@@ -94,8 +128,8 @@ class Children:
                 self._start_template(action)
             else:
                 self._fork_worker(action)
-        except OSError as error:
-            cause = f"the process could not be started: {error}"
+        except Exception as error:  # Of any kind, or the lifecycle would wait for a child that is not there.
+            cause = f"the process could not be started: {error or type(error).__name__}"
             if (process := self.processes.get(action.child)) is None:
                 self._report(events.ChildExited(action.child, cause))
             elif process.pid:
@@ -112,6 +146,7 @@ class Children:
 
     def _start_template(self, action: actions.StartTemplate) -> None:
         pid, sock = self._releases.start_template(action.release)
+        self._groups.add(pid)
         process = self._add(action.child, action.release, sock)
         process.pid = pid
         process.channel.send_descriptors(self._releases.pin(action.release).load, process.far_ends)
@@ -122,6 +157,7 @@ class Children:
         process = self._add(action.child, action.release, ours)
         process.far_ends.insert(0, theirs.detach())
         process.slot, process.release, process.in_pool = action.slot, action.release, action.in_pool
+        process.expects_lifespan = action.expects_lifespan
         process.seat = next(seat for seat in itertools.count() if seat not in self.seated)
         process.member = self._hub.join(
             process.channel, slot=None if action.in_pool else action.slot, release=action.release
@@ -146,12 +182,16 @@ class Children:
                 jobs = self.job_queues.of(process.release)
                 sockets = [jobs.sender, jobs.receiver]
                 if not process.in_pool:
-                    sockets += [*self._handoff, *self._listeners.sockets]
-                assignment = messages.Assign(process.slot, process.seat, process.in_pool)
+                    sockets += [self._handoff.sender, self._handoff.receiver, *self._listeners.sockets]
+                assignment = messages.Assign(
+                    process.slot, process.seat, process.in_pool, process.expects_lifespan
+                )
                 process.channel.send_descriptors(
                     assignment,
                     [self._board_file, self._hub.shared_memory, *(each.fileno() for each in sockets)],
                 )
+                if process.must_hurry:
+                    process.channel.send(messages.Hurry())
             except OSError as error:
                 self._report(events.ChildFailed(process.id, f"it could not be given the sockets: {error}"))
                 process.kill()
@@ -172,8 +212,8 @@ class Children:
                 self._log.write(text)
             case messages.Hello():
                 self._greet(process, message)
-            case messages.Ready(changed_code):
-                self._report(events.ChildReady(process.id, changed_code))
+            case messages.Ready(changed_code, has_lifespan):
+                self._report(events.ChildReady(process.id, changed_code, has_lifespan))
             case messages.Failed(reason):
                 self._report(events.ChildFailed(process.id, reason))
             case messages.Leave():
@@ -205,12 +245,25 @@ class Children:
     def reap(self) -> None:
         """Collect every process that has exited, including orphans that the app left."""
         with suppress(ChildProcessError):
-            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, status = exited
-                for process in [each for each in self.processes.values() if each.pid is None]:
-                    process.channel.read()  # Its greeting may be waiting.
-                for process in [each for each in self.processes.values() if each.pid == pid]:
-                    self._remove(process, describe_exit(status), is_clean=status == 0)
+            while (changed := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                self._note_status(*changed)
+
+    def _note_status(self, pid: int, status: int) -> None:
+        for process in [each for each in self.processes.values() if each.pid is None]:
+            process.channel.read()  # Its greeting may be waiting.
+        known = next((each for each in self.processes.values() if each.pid == pid), None)
+        if not os.WIFSTOPPED(status):
+            if known:
+                self._remove(known, describe_exit(status), is_clean=status == 0)
+            elif pid == self._groups.guard_pid:
+                self._groups.replace_guard()
+        # A stopped worker is found by its missing pulse. The others have none, and would never answer.
+        elif known is None:
+            os.kill(pid, signal.SIGCONT)
+        elif known.slot is None:
+            name = signal.Signals(os.WSTOPSIG(status)).name
+            self._report(events.ChildFailed(known.id, f"it was stopped by {name}"))
+            known.kill()
 
     def _kill(self, process: ChildProcess) -> None:
         if process.pid:
@@ -222,16 +275,20 @@ class Children:
     def _on_close(self, process: ChildProcess) -> None:
         if process.pid is None:
             self._remove(process, "the template could not fork it")
-        elif not kernel.CAN_ADOPT and process.slot is not None:
+        else:
             self._poll_exit(process)
 
     def _poll_exit(self, process: ChildProcess) -> None:
-        """For systems on which a worker is not the master's child, and its exit status is lost."""
+        """Where the master may not adopt orphans, no signal tells of an exit, and its status is lost."""
+        if not (pid := process.pid):
+            return
         try:
-            os.kill(process.pid or 0, 0)
-        except OSError:
-            self._remove(process, "this system does not tell how", is_clean=True)
-        else:
+            if (status := os.waitpid(pid, os.WNOHANG))[0]:
+                self._note_status(*status)
+        except ChildProcessError:
+            if has_exited(pid):
+                self._remove(process, "this system does not tell how", is_clean=True)
+        if process.pid:
             self._loop.call_later(_EXIT_POLL, self._poll_exit, process)
 
     def _remove(self, process: ChildProcess, cause: str, is_clean: bool = False) -> None:
@@ -249,4 +306,5 @@ class Children:
             del self.seated[process.seat]
             self.board.clear(process.seat)
             self.board.extent = max(self.seated, default=-1) + 1
+            self._publish_entry_rules()
         self._report(events.ChildExited(process.id, cause, is_clean))

@@ -1,6 +1,6 @@
 """Reads the settings for each release, and keeps those that only a restart can change."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,12 +12,10 @@ from supervisor.store.redis_config import check_settings
 
 
 class Configurator:
-    def __init__(self, arguments: Mapping[str, object], import_path: Sequence[str] = ()) -> None:
-        """`import_path` is a host program's own."""
+    def __init__(self, arguments: Mapping[str, object]) -> None:
         self._sources = Sources(arguments)
-        self._import_path = import_path
         self.folder: Path = self._sources.folder
-        self.first = self._read()
+        self.first = self._sources.read()
         check_settings(self.first.settings)
         if self.first.settings.reload:
             file_watcher.check_available()
@@ -31,7 +29,7 @@ class Configurator:
 
     def reread(self, running: Settings) -> tuple[Configuration, list[str], list[str]]:
         """With the keys of the changes that it has, and of those that need a restart. Raises StartupError."""
-        fresh = self._read()
+        fresh = self._sources.read()
         changed = [name for name in OPTIONS if getattr(fresh.settings, name) != getattr(running, name)]
         held = {name: getattr(running, name) for name in changed if OPTIONS[name].restart}
         return (
@@ -39,8 +37,3 @@ class Configurator:
             [name.replace("_", "-") for name in changed if name not in held],
             [name.replace("_", "-") for name in held],
         )
-
-    def _read(self) -> Configuration:
-        found = self._sources.read()
-        import_path = (*found.settings.import_path, *self._import_path)
-        return found._replace(settings=replace(found.settings, import_path=import_path))

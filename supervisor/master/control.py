@@ -11,6 +11,7 @@ from supervisor.ipc import control
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.cluster import ClusterMessage
 from supervisor.ipc.framing import Message
+from supervisor.master import capacity
 from supervisor.master.handover import Handover
 from supervisor.master.hub import Hub
 from supervisor.master.lifecycle import actions, events
@@ -18,6 +19,8 @@ from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.observing.reports import Reports
 from supervisor.settings import MAX_WORKERS
 from supervisor.store.member import Member
+
+logger = logging.getLogger("supervisor")
 
 _MAX_CLIENTS = 256
 _MAX_BACKLOG = 64 * 1024 * 1024
@@ -103,11 +106,12 @@ class ControlServer:
             control.ControlRequest,
             lambda message: self._on_message(client, message),
             lambda: self._drop(client),
+            is_ours=False,
         )
         client.member = self._hub.join(client.channel, slot=None, release=None)
         self._clients.add(client)
-        if len(self._clients) > _MAX_CLIENTS:
-            self._refuse(client, f"the control socket has more than {_MAX_CLIENTS} clients")
+        if len(self._clients) > (most := capacity.most_clients(_MAX_CLIENTS)):
+            self._refuse(client, f"the control socket has more than {most} clients")
 
     def _refuse(self, client: _Client, reason: str) -> None:
         client.channel.send(control.Outcome(False, reason))
@@ -136,6 +140,8 @@ class ControlServer:
                 self._run(client, self._send_stacks(client))
             case control.Scale(workers) if not 1 <= workers <= MAX_WORKERS:
                 client.channel.send(control.Outcome(False, f"the count must be from 1 to {MAX_WORKERS}"))
+            case control.Scale(workers) if problem := capacity.why_too_many(workers):
+                client.channel.send(control.Outcome(False, problem))
             case control.Scale(workers):
                 self._begin(client, message, events.ScaleAsked(workers))
             case control.Reload():
@@ -152,7 +158,13 @@ class ControlServer:
 
     def _run(self, client: _Client, work: Coroutine[Any, Any, None]) -> None:
         client.tasks.add(task := self._loop.create_task(work))
-        task.add_done_callback(client.tasks.discard)
+        task.add_done_callback(partial(self._on_done, client))
+
+    def _on_done(self, client: _Client, task: asyncio.Task[None]) -> None:
+        client.tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            logger.error("Internal error while answering a command", exc_info=error)
+            client.channel.send(control.Outcome(False, f"the server could not answer: {error!r}"))
 
     async def _send_status(self, client: _Client) -> None:
         client.channel.send(control.StatusReport(await self._reports.status()))

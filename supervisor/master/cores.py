@@ -20,8 +20,9 @@ def worker_count(settings: Settings, origin: str | None = None) -> tuple[int, st
 def usable_cores(root: Path) -> tuple[int, str]:
     cores = os.cpu_count() or 1
     reason = "one per core"
-    if hasattr(os, "sched_getaffinity") and (allowed := len(os.sched_getaffinity(0))) < cores:
-        cores, reason = allowed, "one per core of the CPU affinity"
+    with suppress(AttributeError, OSError):
+        if (allowed := len(os.sched_getaffinity(0))) < cores:
+            cores, reason = allowed, "one per core of the CPU affinity"
     quota = min(_quotas(root), default=math.inf)
     if quota < cores:
         # Rounded up: one worker could never use the half core of a quota of 1.5.

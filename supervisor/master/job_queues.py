@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from supervisor.ipc.descriptors import Anchor
 from supervisor.ipc.job_queue import JobQueue
 from supervisor.master.lifecycle import events
 
@@ -15,6 +16,7 @@ class JobQueues:
         self._loop = loop
         self._report = report
         self._queues: dict[int, JobQueue] = {}
+        self._anchors: dict[int, Anchor] = {}
 
     @property
     def waiting(self) -> int:
@@ -22,13 +24,16 @@ class JobQueues:
 
     def of(self, release: int) -> JobQueue:
         if release not in self._queues:
-            self._queues[release] = JobQueue.create()
+            queue = JobQueue.create()
+            self._anchors[release] = Anchor(queue.receiver)
+            self._queues[release] = queue
             self._watch(release)
         return self._queues[release]
 
     def forget(self, release: int) -> None:
         if queue := self._queues.pop(release, None):
             self._loop.remove_reader(queue.receiver.fileno())
+            self._anchors.pop(release).close()
             queue.close()
 
     def _watch(self, release: int) -> None:

@@ -138,7 +138,7 @@ class Listeners:
                 raise OSError("that descriptor is not a stream socket")
             sock.set_inheritable(False)
             sock.setblocking(False)
-            if not sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+            if not _is_known_to_listen(sock):
                 sock.listen(self._settings.backlog)
 
     def _bind_tcp(self, address: TcpAddress) -> None:
@@ -175,9 +175,17 @@ class Listeners:
             reuse_port=self._settings.share_port,
             dualstack_ipv6=takes_both,
         )
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        with suppress(OSError):  # Only --share-port needs it, and that would report the failure itself.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         sock.setblocking(False)
         return sock
+
+
+def _is_known_to_listen(sock: socket.socket) -> bool:
+    """macOS does not tell. Listening again there only replaces the backlog of whoever made the socket."""
+    with suppress(OSError):
+        return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+    return False
 
 
 def _name(sock: socket.socket) -> str:

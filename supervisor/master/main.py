@@ -3,21 +3,22 @@
 import asyncio
 import logging
 import random
-import signal
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import uvloop
-from setproctitle import setproctitle
 
-from supervisor.master import file_watcher
+from supervisor.ipc.kernel import set_title
+from supervisor.master import capacity, file_watcher
 from supervisor.master.children import Children
 from supervisor.master.configurator import Configurator
 from supervisor.master.control import ControlServer
 from supervisor.master.control_socket import ControlSocket
 from supervisor.master.cores import worker_count
+from supervisor.master.groups import Groups
 from supervisor.master.handover import Handover
 from supervisor.master.hub import Hub
 from supervisor.master.lifecycle import actions, events
@@ -27,13 +28,16 @@ from supervisor.master.observing import monitor
 from supervisor.master.observing.reports import Reports
 from supervisor.master.output import Logs
 from supervisor.master.releases import Releases
+from supervisor.master.signals import Signals
 from supervisor.master.systemd import ServiceManager
-from supervisor.settings import MAX_WORKERS, Settings
+from supervisor.settings import MAX_WORKERS, Settings, StartupError
 
 if TYPE_CHECKING:
     from supervisor.master.host import Host
 
 logger = logging.getLogger("supervisor")
+
+T = TypeVar("T")
 
 
 class Master:
@@ -41,6 +45,7 @@ class Master:
         self,
         configurator: Configurator,
         releases: Releases,
+        groups: Groups,
         listeners: Listeners,
         logs: Logs,
         systemd: ServiceManager,
@@ -50,6 +55,7 @@ class Master:
         self._configurator = configurator
         self._settings = settings = configurator.first.settings
         self._listeners = listeners
+        self._groups = groups
         self._logs = logs
         self._systemd = systemd
         self._host = host
@@ -58,7 +64,7 @@ class Master:
         hub = Hub(loop, settings)
         self._lifecycle = Lifecycle(settings, count, random.Random())
         self._children = Children(
-            loop, listeners, self._releases, hub, logs.messages, logs.access, self._handle
+            loop, listeners, self._releases, groups, hub, logs.messages, logs.access, self._handle
         )
         self._monitor = monitor.Monitor(loop, self._children, watch_memory=bool(settings.max_memory))
         self._reports = Reports(
@@ -69,7 +75,8 @@ class Master:
             loop, self._lifecycle, self._handover, self._reports, hub, self._handle, self._reload
         )
         self._events: deque[events.Event] = deque()
-        self._stop_signals = 0
+        self._performers = [self._perform_own, self._children.perform, self._control.perform]
+        self._performers += [host.perform] if host else []
         self._outcome: asyncio.Future[str | None] = loop.create_future()
 
     def run(self, control: ControlSocket, admin: Listeners | None, cleanup: ExitStack) -> str | None:
@@ -77,7 +84,7 @@ class Master:
         return self._loop.run_until_complete(self._run(control, admin, cleanup))
 
     async def _run(self, control: ControlSocket, admin: Listeners | None, cleanup: ExitStack) -> str | None:
-        setproctitle(f"supervisor: master {self._settings.app}")
+        set_title(f"supervisor: master {self._settings.app}")
         if control.file:
             self._control.listen(control.file.socket)
         else:
@@ -97,30 +104,26 @@ class Master:
                 lambda path: self._loop.call_soon_threadsafe(self._on_file_change, path),
             )
             cleanup.callback(watcher.close)
-        self._handle_signals()
+        Signals(
+            self._loop,
+            self._groups,
+            report=self._handle,
+            reload=self._reload,
+            scale_by=self._scale_by,
+            reopen_logs=self._logs.reopen,
+            reap=self._children.reap,
+        )
         self._handle(events.ReloadAsked())
         self._children.reap()  # The first template is older than the handler for SIGCHLD.
         self._sample()
         return await self._outcome
 
-    def _handle_signals(self) -> None:
-        add = self._loop.add_signal_handler
-        add(signal.SIGTERM, self._on_stop_signal)
-        add(signal.SIGINT, self._on_stop_signal)
-        add(signal.SIGHUP, self._reload)
-        add(signal.SIGTTIN, self._scale_by, 1)
-        add(signal.SIGTTOU, self._scale_by, -1)
-        add(signal.SIGUSR1, self._logs.reopen)
-        # uvloop keeps SIGCHLD from add_signal_handler, for subprocesses that this loop never starts.
-        signal.signal(signal.SIGCHLD, lambda *_: self._loop.call_soon_threadsafe(self._children.reap))
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-
-    def _on_stop_signal(self) -> None:
-        self._stop_signals += 1
-        self._handle(events.StopAsked(at_once=self._stop_signals > 1))
-
     def _scale_by(self, change: int) -> None:
-        self._handle(events.ScaleAsked(min(max(self._lifecycle.fleet.wanted + change, 1), MAX_WORKERS)))
+        workers = min(max(self._lifecycle.fleet.wanted + change, 1), MAX_WORKERS)
+        if problem := capacity.why_too_many(workers):
+            logger.error("Cannot scale: %s", problem)
+        else:
+            self._handle(events.ScaleAsked(workers))
 
     def _on_file_change(self, path: str) -> None:
         logger.info("%s changed", path)
@@ -130,6 +133,8 @@ class Master:
         """Begin a release with the settings as they are now, or else say why not."""
         try:
             configuration, changed, held = self._configurator.reread(self._settings)
+            if problem := capacity.why_too_many(worker_count(configuration.settings)[0]):
+                raise StartupError(problem)
             self._releases.stage(configuration)
         # Not only StartupError: a library first needed now may have gone with an old release.
         except Exception as error:
@@ -162,6 +167,7 @@ class Master:
     def _sample(self) -> None:
         self._loop.call_later(monitor.INTERVAL, self._sample)
         self._handle(events.Sampled(self._monitor.sample()))
+        self._children.tidy(self._settings.timeout_keep_alive)
 
     def _handle(self, event: events.Event) -> None:
         # An action may cause an event, which must wait until the actions before it are done.
@@ -169,23 +175,26 @@ class Master:
         if len(self._events) > 1:
             return
         while self._events:
-            try:
-                if self._host:
-                    self._host.observe(self._events[0])
-                for action in self._lifecycle.handle(self._events[0], time.monotonic()):
-                    self._perform(action)
-            except Exception:
-                # Only its kind: an event may hold the settings, and they a password.
-                logger.exception("Internal error while handling %s", type(self._events[0]).__name__)
+            if self._host:
+                _contained(self._host.observe, self._events[0])
+            _contained(self._apply, self._events[0])
             self._events.popleft()
         self._control.conclude_scaling()
         self._tell_systemd()
+
+    def _apply(self, event: events.Event) -> None:
+        for action in self._lifecycle.handle(event, time.monotonic()):
+            self._perform(action)
 
     def _tell_systemd(self) -> None:
         error = self._reports.last_reload_error
         self._systemd.update(self._lifecycle, self._listeners.addresses, error, self._handover.is_pending)
 
     def _perform(self, action: actions.Action) -> None:
+        for perform in self._performers:
+            _contained(perform, action)
+
+    def _perform_own(self, action: actions.Action) -> None:
         match action:
             case actions.Say(text, level):
                 logger.log(level, "%s", text)
@@ -198,12 +207,8 @@ class Master:
                     self._adopt(current.settings)
                     self._handover.after(lambda: self._loop.call_soon(self._tell_systemd))
             case actions.Exit(failure):
-                self._handover.poll()  # The loop will not turn again.
                 self._outcome.set_result(failure)
-        self._children.perform(action)
-        self._control.perform(action)
-        if self._host:
-            self._host.perform(action)
+                self._handover.poll()  # The loop will not turn again.
 
     def _announce(self) -> None:
         scheme = "https" if self._settings.ssl_certfile else "http"
@@ -215,3 +220,12 @@ class Master:
         logger.info("Serving %s on %s with %s (%s)", self._settings.app, urls, workers, self._count_reason)
         if self._reports.admin_addresses:
             logger.info("Health and metrics are on %s", ", ".join(self._reports.admin_addresses))
+
+
+def _contained(step: Callable[[T], None], subject: T) -> None:
+    """The lifecycle takes its actions for done, so one that fails must not keep the others from running."""
+    try:
+        step(subject)
+    except Exception:
+        # The log gets only its kind: an event may hold the settings, and they a password.
+        logger.exception("Internal error while handling %s", type(subject).__name__)

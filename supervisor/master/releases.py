@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +11,9 @@ from typing import NamedTuple
 
 from supervisor.ipc.messages import TEMPLATE_CHANNEL, Load
 from supervisor.ipc.signals import CHILD_SIGNALS
+from supervisor.ipc.spawning import python_command, spawn
+from supervisor.ipc.terminal import is_background_job
+from supervisor.master.interpreter import logical_python
 from supervisor.settings import StartupError
 from supervisor.settings.sources import Configuration
 
@@ -27,16 +29,19 @@ class Releases:
         self,
         folder: Path,
         configuration: Configuration,
+        host_path: list[bytes],
         fork_template: Callable[[int, dict[str, str]], int] | None = None,
     ) -> None:
-        """`folder` is the one in which the server started, with its symlinks unresolved. `fork_template`
-        takes the place of a new interpreter when the app is an object."""
+        """`folder` is the one in which the server started, with its symlinks unresolved. `host_path`
+        is where a host program imports from. `fork_template` takes the place of a new interpreter when the
+        app is an object."""
+        self._host_path = host_path
         self._fork_template = fork_template
         self._started_ahead: tuple[int, socket.socket] | None = None
         self._folder = folder
         self._pinned: dict[int, Pinned] = {}
         # Once only, and now: by the next release the symlink that leads to this interpreter has moved.
-        self._python = _logical_python(self._folders(configuration))
+        self._python = logical_python(self._folders(configuration)[::-1])
         self.stage(configuration)
 
     @property
@@ -57,7 +62,8 @@ class Releases:
     def pin(self, release: int) -> Pinned:
         if release not in self._pinned:
             settings, _, variables = self._staged
-            load = Load(settings, release, time.time(), self.working_directory, self.app_directory)
+            folders = os.fsencode(self.working_directory), os.fsencode(self.app_directory)
+            load = Load(settings, release, time.time(), *folders, self._host_path)
             # The last link stays: it is what makes a virtual environment's interpreter find its packages.
             python = os.path.join(os.path.realpath(self._python.parent), self._python.name)
             self._pinned[release] = Pinned(python, load, variables)
@@ -81,14 +87,13 @@ class Releases:
         return _with_channel(partial(self._spawn, release, module))
 
     def _spawn(self, release: int, module: str, channel: int) -> int:
-        python = self.pin(release).python
-        return os.posix_spawn(
-            python,
-            [python, *["-O"] * sys.flags.optimize, "-P", "-m", module],
-            self._environment(release),
-            file_actions=[(os.POSIX_SPAWN_DUP2, channel, TEMPLATE_CHANNEL)],
-            setsigmask=CHILD_SIGNALS,
-        )
+        command = python_command(module, self.pin(release).python)
+        with open(os.devnull, "rb") as nothing:
+            # Outside job control, a reader of the terminal would take the keys that are meant for the shell.
+            keyboard = {0: nothing.fileno()} if os.isatty(0) and is_background_job() else {}
+            return spawn(
+                command, self._environment(release), {TEMPLATE_CHANNEL: channel} | keyboard, CHILD_SIGNALS
+            )
 
     def forget(self, release: int) -> None:
         self._pinned.pop(release, None)
@@ -107,14 +112,3 @@ def _with_channel(start: Callable[[int], int]) -> tuple[int, socket.socket]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         return start(theirs.fileno()), socket.socket(fileno=ours.detach())
-
-
-def _logical_python(folders: tuple[Path, Path]) -> Path:
-    """A virtual environment inside the release is taken from each new release in turn."""
-    python = Path(sys.executable)
-    real = Path(os.path.realpath(python.parent), python.name)
-    for folder in reversed(folders):
-        for level in (folder, *folder.parents):
-            if os.path.islink(level) and real.is_relative_to(target := os.path.realpath(level)):
-                return level / real.relative_to(target)
-    return python

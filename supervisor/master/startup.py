@@ -1,21 +1,25 @@
 """Makes a process the master: takes its sockets, files and user, in that order, then runs its loop."""
 
+import errno
 import logging
 import os
-import resource
 import signal
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from supervisor.ipc import kernel
+from supervisor.ipc.descriptors import EXHAUSTED
 from supervisor.ipc.logs import LoggedError
 from supervisor.ipc.privileges import assume_identity
 from supervisor.ipc.signals import MASTER_SIGNALS
+from supervisor.master import capacity
 from supervisor.master.configurator import Configurator
 from supervisor.master.control_socket import ControlSocket
+from supervisor.master.cores import worker_count
+from supervisor.master.groups import Groups
 from supervisor.master.listeners import Listeners, inherited_descriptors
 from supervisor.master.output import Logs
 from supervisor.master.releases import Releases
@@ -32,15 +36,26 @@ logger = logging.getLogger("supervisor")
 
 def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> None:
     """Make this process the master, until it is stopped. Raises StartupError if it never becomes ready."""
+    try:
+        _run_master(arguments, host)
+    except OSError as error:
+        if error.errno not in (*EXHAUSTED, errno.EFBIG):
+            raise
+        raise StartupError(f"cannot start within this system's limits: {error}") from None
+
+
+def _run_master(arguments: Mapping[str, object], host: "Host | None") -> None:
+    capacity.raise_limit()
     _fill_closed_streams()
-    configurator = Configurator(arguments, host.launch.import_path if host else ())
+    configurator = Configurator(arguments)
     settings = configurator.first.settings
+    if problem := capacity.why_too_many(worker_count(settings)[0]):
+        raise StartupError(problem)
     inherited_descriptors(settings)
     if settings.admin_address in settings.addresses and not str(settings.admin_address).endswith(":0"):
         raise StartupError(f"--admin needs an address of its own, and {settings.admin} is the app's")
     systemd = ServiceManager(host.service_pid if host else os.getpid())
     signal.pthread_sigmask(signal.SIG_BLOCK, MASTER_SIGNALS)
-    _raise_descriptor_limit()
     kernel.adopt_orphans()
     # Inherited as ignored, it would hide the exits of children.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -58,10 +73,16 @@ def run_master(arguments: Mapping[str, object], host: "Host | None" = None) -> N
         # Whatever needs root comes before this line. Log files come after it, or they could not reopen.
         assume_identity(settings)
         logs = cleanup.enter_context(closing(Logs(settings, configurator.folder)))
-        releases = Releases(configurator.folder, configurator.first, host.fork_template if host else None)
+        releases = Releases(
+            configurator.folder,
+            configurator.first,
+            host.launch.import_path if host else [],
+            host.fork_template if host else None,
+        )
         # The rest of the master takes a third as long to import as a template, so the two run side by side.
         releases.start_first_template()
-        master = _master_class()(configurator, releases, listeners, logs, systemd, host)
+        groups = cleanup.enter_context(closing(Groups()))
+        master = _master_class()(configurator, releases, groups, listeners, logs, systemd, host)
         failure = master.run(control, admin, cleanup)
         if failure and (settings.log_file or settings.log_format == "json"):
             logger.critical("Cannot start: %s", failure)
@@ -86,11 +107,3 @@ def _fill_closed_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
-
-
-def _raise_descriptor_limit() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS reports no hard limit, and refuses more than OPEN_MAX.
-    soft = 10240 if hard == resource.RLIM_INFINITY else hard
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

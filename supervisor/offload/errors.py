@@ -6,7 +6,7 @@ class OffloadError(Exception):
 
 
 class PoolFull(OffloadError):
-    """Too many jobs are waiting. This one has not run."""
+    """Too many jobs are waiting, or the system has no descriptor or memory for more. This one has not run."""
 
 
 class Crashed(OffloadError):

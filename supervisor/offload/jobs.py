@@ -5,10 +5,10 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from supervisor.ipc import shared_memory
-from supervisor.ipc.channel import close_all
+from supervisor.ipc import descriptors, shared_memory
+from supervisor.ipc.descriptors import close_all
 from supervisor.ipc.job_queue import JobQueue
-from supervisor.offload.errors import Crashed, PoolFull
+from supervisor.offload.errors import Crashed, OffloadError, PoolFull
 from supervisor.offload.link import JobLink, LinkClosed, Parcel, open_parcel
 from supervisor.offload.parcels import Packing, Raised
 
@@ -39,12 +39,13 @@ class _Line:
         self.far_end = [theirs.detach()]
         self.answer: asyncio.Future[Parcel] = loop.create_future()
         self._loop = loop
+        self._anchor = descriptors.Anchor(ours)  # The far end comes back through it.
         loop.add_reader(self.link.descriptor, self._read)
 
     def _read(self) -> None:
         try:
             parcel = self.link.poll()
-        except LinkClosed as error:
+        except (LinkClosed, OffloadError) as error:
             self._loop.remove_reader(self.link.descriptor)
             if not self.answer.done():
                 self.answer.set_exception(error)
@@ -58,6 +59,7 @@ class _Line:
 
     def close(self) -> None:
         self._loop.remove_reader(self.link.descriptor)
+        self._anchor.close()
         self.link.close()
         close_all(self.far_end)
         if not self.answer.cancel() and not self.answer.cancelled() and not self.answer.exception():
@@ -71,6 +73,9 @@ class Pool:
         self._loop = loop
         self._queue = queue
         self._limit = limit
+        # Waiting jobs hold descriptors in flight, and the master needs some for each process that it starts.
+        self._kept_in_flight = descriptors.limit() // 4
+        self._harmless_jobs = descriptors.limit() // 8 // descriptors.MOST_IN_A_MESSAGE
         self._spare_lines: list[_Line] = []
         self._spare_memory: list[int] = []
         """Filling pages that exist is several times faster than getting new ones."""
@@ -78,27 +83,35 @@ class Pool:
 
     async def submit(self, request: Request) -> JobLink:
         """Raises PoolFull. The caller flushes the link, and closes it."""
-        ours, theirs = _socket.socketpair()
+        try:
+            ours, theirs = _socket.socketpair()
+        except OSError as error:
+            raise _for_caller(error) from None
         link = JobLink(self._loop, ours)
         try:
             await link.load(Packing(request))
             self._enqueue(theirs.fileno())
-        except BaseException:
+        except BaseException as error:
             link.close()
-            raise
+            raise _for_caller(error) from error.__cause__
         finally:
             theirs.close()
         return link
 
     def _enqueue(self, far_end: int) -> None:
         """After the job is in its link, so that whoever takes it can start before taking another."""
-        if self._queue.waiting >= self._limit or not self._queue.put(far_end):
-            raise PoolFull(f"the offload queue is full, with {self._queue.waiting} jobs (--offload-queue)")
+        if self._harmless_jobs <= (waiting := self._queue.waiting) < self._limit:
+            descriptors.check_spare_in_flight(self._kept_in_flight)
+        if waiting >= self._limit or not self._queue.put(far_end):
+            raise PoolFull(f"the offload queue is full, with {waiting} jobs (--offload-queue)")
 
     async def call(self, call: Call) -> Any:
         if asyncio.get_running_loop() is not self._loop:  # As under async_to_sync, in a thread.
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.call(call), self._loop))
-        line = self._spare_lines.pop() if self._spare_lines else _Line(self._loop)
+        try:
+            line = self._spare_lines.pop() if self._spare_lines else _Line(self._loop)
+        except OSError as error:
+            raise _for_caller(error) from None
         memory: list[int] = []
         try:
             packing = Packing(call)
@@ -115,7 +128,7 @@ class Pool:
             close_all(memory)
             if isinstance(error, LinkClosed):
                 raise crashed() from None
-            raise
+            raise _for_caller(error) from error.__cause__
         line.answer = self._loop.create_future()
         self._keep(line, memory)
         return outcome_of(await open_parcel(parcel))
@@ -136,6 +149,16 @@ class Pool:
         close_all(self._spare_memory)
         while self._spare_lines:
             self._spare_lines.pop().close()
+
+
+def _for_caller(error: BaseException) -> BaseException:
+    """To be short of anything before a job is queued is one more way for the queue to be full."""
+    if isinstance(error, OSError) and error.errno in descriptors.EXHAUSTED:
+        return PoolFull(
+            f"there is no room for another offloaded job: {error.strerror}; "
+            f"the limit on open files is {descriptors.limit()} (ulimit -Hn, LimitNOFILE)"
+        )
+    return error
 
 
 def outcome_of(ending: Ending) -> Any:

@@ -11,13 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 from supervisor.ipc import shared_memory
-from supervisor.ipc.channel import close_all
+from supervisor.ipc.descriptors import EXHAUSTED, close_all
+from supervisor.offload.errors import OffloadError
 from supervisor.offload.parcels import MAX_DESCRIPTORS, Packing, unpack
 
 _HEADER = struct.Struct("III")  # Inline bytes, sections, descriptors.
 _READ_SIZE = 64 * 1024
 _RIGHTS_SIZE = socket.CMSG_SPACE(4 * (MAX_DESCRIPTORS + 2))
 _LARGEST_ON_THE_LOOP = 2 * 1024 * 1024
+_RETRY_DELAY = 0.02
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 
 Parcel = tuple[bytearray, tuple[int, ...], list[int]]
@@ -36,6 +38,7 @@ class JobLink:
         self.descriptor = sock.fileno()
         self.unsent: bytes | memoryview = b""
         self._loop = loop
+        self._is_held_up = False
         self._received = bytearray()
         self._arrived: list[int] = []
         self._departing: list[int] = []
@@ -71,6 +74,7 @@ class JobLink:
         self._begin_writing(packing)
 
     def _stage(self, packing: Packing, memory: int | None) -> Any:
+        close_all(self._departing)  # An earlier try may have failed.
         self._departing = packing.descriptors
         if not packing.sections:
             return None
@@ -88,6 +92,9 @@ class JobLink:
 
     async def flush(self) -> None:
         while self.unsent:
+            if self._is_held_up:  # No event tells when others let go of what the kernel is short of.
+                self._is_held_up = False
+                await asyncio.sleep(_RETRY_DELAY)
             await self._until(self._loop.add_writer, self._loop.remove_writer)
             self._write()
 
@@ -102,6 +109,9 @@ class JobLink:
         except BlockingIOError:
             return
         except OSError as error:
+            if error.errno in EXHAUSTED:
+                self._is_held_up = True
+                return
             raise LinkClosed(error.strerror) from None
         self.unsent = b"" if sent == len(self.unsent) else memoryview(self.unsent)[sent:]
 
@@ -139,7 +149,7 @@ class JobLink:
         if len(received) < start + size:
             return None
         if len(self._arrived) < count:
-            raise LinkClosed("no descriptor is left for the job's shared memory")
+            raise OffloadError(f"process {os.getpid()} has no descriptor left to receive the job's data")
         sizes = struct.unpack_from(f"{sections}Q", received, _HEADER.size) if sections else ()
         parcel = received[start : start + size], sizes, self._arrived[:count]
         del received[: start + size], self._arrived[:count]

@@ -6,7 +6,7 @@ import pickle
 import traceback
 from typing import Any, NamedTuple
 
-from supervisor.ipc.channel import close_all
+from supervisor.ipc.descriptors import close_all
 from supervisor.offload.buffers import travelling
 from supervisor.offload.errors import OffloadError, RemoteTraceback
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.messages import Failed, FromChild
 from supervisor.ipc.privileges import look_up
+from supervisor.master import capacity
 from supervisor.master.child import describe_exit
 from supervisor.master.configurator import Configurator
+from supervisor.master.cores import worker_count
 from supervisor.master.releases import Releases
 from supervisor.server.process import host_import_path
 from supervisor.settings import OPTIONS, Settings, StartupError, flag
@@ -40,8 +40,9 @@ def check(app: str | None = None, **options: object) -> list[Setting]:
             raise StartupError(f"the folder of {flag(name)} {path} does not exist")
         if os.path.isdir(configurator.folder / path):
             raise StartupError(f"{flag(name)} {path} is a folder: name a file in it")
-    hosted = replace(settings, import_path=(*settings.import_path, *host_import_path()))
-    _import_in_child(Releases(configurator.folder, configuration._replace(settings=hosted)))
+    if problem := capacity.why_too_many(worker_count(settings)[0], capacity.highest_limit()):
+        raise StartupError(problem)
+    _import_in_child(Releases(configurator.folder, configuration, host_import_path()))
     return [Setting(name, _shown(settings, name), origins.get(name, "default")) for name in OPTIONS]
 
 

@@ -5,7 +5,8 @@ import threading
 from contextlib import ExitStack
 
 from supervisor.ipc import hosting
-from supervisor.ipc.signals import MASTER_SIGNALS, STOP_SIGNALS
+from supervisor.ipc.signals import MASTER_SIGNALS, SCALE_SIGNALS, STOP_SIGNALS
+from supervisor.ipc.terminal import is_background_job
 from supervisor.server.process import MasterProcess, OnEvent, check_listener, deliver
 from supervisor.settings import StartupError
 
@@ -25,6 +26,9 @@ def run(app: object = None, *, on_event: OnEvent | None = None, **options: objec
         if number in STOP_SIGNALS:
             master.halt(at_once=is_stopping)
             is_stopping = True
+        elif number in SCALE_SIGNALS and is_background_job():
+            # The host has touched its terminal, and waits for it as any job would. The server serves on.
+            signal.raise_signal(signal.SIGSTOP)
         else:
             master.signal(number)
 

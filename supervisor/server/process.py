@@ -15,6 +15,7 @@ from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.framing import encode_frame
 from supervisor.ipc.notices import Event
 from supervisor.ipc.signals import MASTER_SIGNALS
+from supervisor.ipc.spawning import python_command, spawn
 from supervisor.master.child import describe_exit
 from supervisor.master.listeners import inherited_descriptors
 from supervisor.settings import Settings, StartupError, parse_options
@@ -22,10 +23,12 @@ from supervisor.settings.sources import Sources
 
 OnEvent = Callable[[Event], object]
 
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
-def host_import_path() -> list[str]:
+
+def host_import_path() -> list[bytes]:
     """What the host could import, the workers can."""
-    return [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
+    return [os.fsencode(os.path.abspath(each)) for each in sys.path if isinstance(each, str)]
 
 
 def check_listener(on_event: object) -> None:
@@ -63,14 +66,14 @@ class MasterProcess:
         ours, theirs = _socket_pair()
         self._channel = BlockingChannel(ours, hosting.ToHost)
         with theirs:
-            command = [sys.executable, *["-O"] * sys.flags.optimize, "-P", "-m", "supervisor.master"]
-            command.append(str(theirs.fileno()))
+            command = [*python_command("supervisor.master"), str(theirs.fileno())]
             passed = [theirs.fileno(), *inherited]
             try:
                 if is_object:
                     self.pid, holder = self._fork(command, passed, app, settings)
                 else:
-                    self.pid, holder = _spawn(command, passed), None
+                    holder = None
+                    self.pid = spawn(command, os.environ, {each: each for each in passed}, MASTER_SIGNALS)
             except OSError as error:
                 ours.close()
                 raise StartupError(f"cannot start the master process: {error}") from None
@@ -98,7 +101,7 @@ class MasterProcess:
 
     def halt(self, at_once: bool) -> None:
         with suppress(OSError):  # It has exited. The flag spares a host that has let SIGPIPE be fatal.
-            self._channel.socket.send(encode_frame([hosting.Halt(at_once)]), socket.MSG_NOSIGNAL)
+            self._channel.socket.send(encode_frame([hosting.Halt(at_once)]), _NO_SIGPIPE)
 
     def abandon(self) -> None:
         """Make it stop at once, and wait for that. Not while another thread reads `messages`."""
@@ -144,13 +147,3 @@ def _socket_pair() -> list[socket.socket]:
     first, second = socket.socketpair()
     with first, second:
         return [socket.socket(fileno=fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, 3)) for each in (first, second)]
-
-
-def _spawn(command: list[str], passed: list[int]) -> int:
-    return os.posix_spawn(
-        command[0],
-        command,
-        os.environ,
-        file_actions=[(os.POSIX_SPAWN_DUP2, each, each) for each in passed],
-        setsigmask=MASTER_SIGNALS,
-    )

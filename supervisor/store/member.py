@@ -1,18 +1,20 @@
 """One process's part in the shared state: its requests, and the locks and subscriptions it has open."""
 
 import enum
+from collections import deque
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from supervisor.ipc import cluster as wire
 from supervisor.ipc.channel import Channel
-from supervisor.store.pacer import Pacer
+from supervisor.store.pacer import REPLY_BACKLOG, Pacer
 
 if TYPE_CHECKING:
     from supervisor.store.engine import Engine
 
 _DELIVERY_BACKLOG = 16 * 1024**2
+_DELIVERY_WEIGHT = 128
 _BURST_SECONDS = 0.001
 _SHARED_PAYLOAD = 32 * 1024
 
@@ -45,6 +47,9 @@ class Member:
         self._worker_id: str | None = None
         self._is_in_burst = False
         self._claims: dict[int, Claim] = {}
+        self._held: deque[wire.Delivery | wire.Ended] = deque()
+        """What a peer that lags has yet to get. In the channel, each reply would wait behind all of it."""
+        self._held_weight = 0
         self._pacer = Pacer(
             engine.loop,
             channel,
@@ -74,6 +79,7 @@ class Member:
             },
         )
         self.handle = self._pacer.handle
+        channel.on_drained = lambda: engine.loop.call_soon(self._take_turns)
 
     def serve(self) -> None:
         self._phase = _Phase.SERVING
@@ -86,6 +92,7 @@ class Member:
         """The process has exited, so nothing that it held is in use. Closes the channel."""
         self._engine.members.discard(self)
         self._engine.admissions.leave(self)
+        self._held.clear()
         self._pacer.finish_with(wire.Abandon(0, claim) for claim in self._claims)
 
     def _read_note(self, request: wire.ReadNote, now: int) -> str | None:
@@ -115,12 +122,10 @@ class Member:
         return len(subscribers)
 
     def _deliver(self, delivery: wire.Delivery, is_broadcast: bool) -> None:
-        if self.channel.backlog > _DELIVERY_BACKLOG:
-            self._end_claim(delivery.id)
-            text = f"this process fell more than {_DELIVERY_BACKLOG} bytes behind, so messages were missed"
-            self.channel.send(wire.Ended(delivery.id, "overflow", text))
+        if self._held or self.channel.backlog:
+            self._hold(delivery)
         elif len(delivery.payload) >= _SHARED_PAYLOAD:
-            self.channel.send_with_payload(wire.Delivery(delivery.id, b""), delivery.payload)
+            self._send(delivery)
         elif is_broadcast and self._is_in_burst:
             # Waking every worker for every message of a burst costs more than handling the messages.
             self.channel.send_with_next(delivery, len(delivery.payload))
@@ -129,6 +134,37 @@ class Member:
             if is_broadcast:
                 self._is_in_burst = True
                 self._engine.loop.call_later(_BURST_SECONDS, self._end_burst)
+
+    def _hold(self, delivery: wire.Delivery) -> None:
+        # Replies now wait for an empty channel too, or a steady flow of them would starve these.
+        self._pacer.most_backlog = 0
+        if self._held_weight > _DELIVERY_BACKLOG:
+            self._end_claim(delivery.id)
+            text = f"this process fell more than {_DELIVERY_BACKLOG} bytes behind, so messages were missed"
+            self._held.append(wire.Ended(delivery.id, "overflow", text))
+        else:
+            self._held_weight += len(delivery.payload) + _DELIVERY_WEIGHT
+            self._held.append(delivery)
+
+    def _take_turns(self) -> None:
+        """The channel has emptied: replies go first, and then at least one of the messages that wait."""
+        self._pacer.take_turn()
+        while self._held:
+            if isinstance(event := self._held.popleft(), wire.Delivery):
+                self._held_weight -= len(event.payload) + _DELIVERY_WEIGHT
+                self._send(event)
+            else:
+                self.channel.send(event)
+            if self.channel.backlog:
+                break
+        if not self._held:
+            self._pacer.most_backlog = REPLY_BACKLOG
+
+    def _send(self, delivery: wire.Delivery) -> None:
+        if len(delivery.payload) >= _SHARED_PAYLOAD:
+            self.channel.send_with_payload(wire.Delivery(delivery.id, b""), delivery.payload)
+        else:
+            self.channel.send(delivery, len(delivery.payload))
 
     def _end_burst(self) -> None:
         self._is_in_burst = False

@@ -1,6 +1,7 @@
 """Answers one peer's requests in order, without holding the loop or piling up replies."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from time import monotonic_ns
@@ -11,7 +12,9 @@ from supervisor.ipc.cluster import MAX_BATCH_SIZE, ClusterMessage, Done, Refusal
 from supervisor.store.table import Postponed
 
 SLICE_NS = 1_000_000
-_REPLY_BACKLOG = 1024**2
+REPLY_BACKLOG = 1024**2
+
+_log = logging.getLogger("supervisor")
 
 Handlers = Mapping[type, Callable[[Any, int], object]]
 
@@ -25,7 +28,8 @@ class Pacer:
         self._slice_end = 0
         self._turn_is_due = False
         self._paused = self._is_finishing = False
-        channel.on_drained = self._schedule_turn
+        self.most_backlog = REPLY_BACKLOG
+        """Above this, requests wait until the owner calls `take_turn`."""
 
     def handle(self, request: ClusterMessage) -> None:
         if self._inbox or not self._try_to_answer(request):
@@ -37,12 +41,12 @@ class Pacer:
         self._channel.close()
         self._inbox = deque(requests)
         self._is_finishing = True
-        self._take_turn()
+        self.take_turn()
 
     def _try_to_answer(self, request: ClusterMessage) -> bool:
         now = monotonic_ns()
         channel = self._channel
-        if now > self._slice_end or channel.backlog > _REPLY_BACKLOG:
+        if now > self._slice_end or channel.backlog > self.most_backlog:
             return False
         try:
             result = self._handlers[type(request)](request, now)
@@ -51,6 +55,10 @@ class Pacer:
         except Refusal as refusal:
             channel.send(Refused(request.id, refusal.reason, str(refusal)))
             return True
+        except Exception as error:  # Left in the inbox, it would hold up all the peer's further requests.
+            _log.exception("Internal error while handling a %s request", type(request).__name__)
+            channel.send(Refused(request.id, "unknown", f"the master failed at this request: {error!r}"))
+            return True
         size = len(result) if type(result) is bytes else MAX_BATCH_SIZE if type(result) is list else 0
         channel.send(Done(request.id, result), size)
         return True
@@ -58,13 +66,13 @@ class Pacer:
     def _schedule_turn(self) -> None:
         if not self._turn_is_due:
             self._turn_is_due = True
-            self._loop.call_soon(self._take_turn)
+            self._loop.call_soon(self.take_turn)
 
-    def _take_turn(self) -> None:
+    def take_turn(self) -> None:
         self._turn_is_due = False
         self._slice_end = monotonic_ns() + SLICE_NS
         inbox, channel = self._inbox, self._channel
-        while inbox and channel.backlog <= _REPLY_BACKLOG and monotonic_ns() <= self._slice_end:
+        while inbox and channel.backlog <= self.most_backlog and monotonic_ns() <= self._slice_end:
             if self._try_to_answer(inbox[0]):
                 inbox.popleft()
         channel.flush()
@@ -72,7 +80,7 @@ class Pacer:
         if self._paused != bool(inbox):
             self._paused = not self._paused
             (channel.pause_reading if self._paused else channel.resume_reading)()
-        if inbox and channel.backlog <= _REPLY_BACKLOG:
+        if inbox and channel.backlog <= self.most_backlog:
             self._schedule_turn()
         elif self._is_finishing and not inbox:
             self._handlers = {}  # They refer back to this object's owner.

@@ -4,12 +4,11 @@ import os
 import select
 import socket
 import time
-from contextlib import suppress
-
-from setproctitle import setproctitle
+from contextlib import closing, suppress
 
 from supervisor.ipc import kernel
 from supervisor.ipc.blocking import BlockingChannel
+from supervisor.ipc.descriptors import Anchor
 from supervisor.ipc.framing import encode_frame
 from supervisor.ipc.messages import Fork, Load
 
@@ -18,17 +17,22 @@ _SPARE_DELAY = 0.5
 
 def fork_on_request(channel: BlockingChannel, load: Load) -> list[int]:
     """Returns only in a new worker, with its descriptors. Raises EOFError when there is no more to do."""
+    with closing(Anchor(channel.socket)) as anchor:
+        return _fork_on_request(channel, anchor, load)
+
+
+def _fork_on_request(channel: BlockingChannel, anchor: Anchor, load: Load) -> list[int]:
     spare: socket.socket | None = None
     while True:
         # With the app loaded, forking is half the time that a crash costs, so one fork is done ahead.
         if load.settings.preload and not spare and not _is_asked_within(channel, _SPARE_DELAY):
-            spare, far_end = socket.socketpair()
-            if _fork(channel):
-                spare.close()
-                setproctitle(f"supervisor: spare {load.release} {load.settings.app}")
-                with far_end:
-                    return _await_request(BlockingChannel(far_end, Fork))
-            far_end.close()
+            with suppress(OSError):  # A spare is not worth the template's life.
+                spare, far_end = socket.socketpair()
+                with far_end, closing(Anchor(far_end)):
+                    if _fork(channel):
+                        spare.close()
+                        anchor.close()
+                        return _wait_as_spare(far_end, load)
         descriptors = _await_request(channel)
         is_placed = spare is not None and _hand_over(spare, descriptors)
         spare = None
@@ -37,6 +41,14 @@ def fork_on_request(channel: BlockingChannel, load: Load) -> list[int]:
             return descriptors
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def _wait_as_spare(sock: socket.socket, load: Load) -> list[int]:
+    kernel.set_title(f"supervisor: spare {load.release} {load.settings.app}")
+    try:
+        return _await_request(BlockingChannel(sock, Fork))
+    except OSError:
+        raise EOFError from None
 
 
 def _is_asked_within(channel: BlockingChannel, seconds: float) -> bool:

@@ -9,8 +9,6 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from setproctitle import setproctitle
-
 from supervisor.ipc import kernel
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.hosting import ForkTemplate
@@ -58,7 +56,7 @@ def run(sock: socket.socket, app: object, settings: Settings) -> NoReturn:
             if callable(signal.getsignal(number)) or number == signal.SIGCHLD:
                 signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_BLOCK, CHILD_SIGNALS)
-        setproctitle(f"supervisor: nursery {settings.app}")
+        kernel.set_title(f"supervisor: nursery {settings.app}")
         setattr(sys.modules["__main__"], settings.app.partition(":")[2], app)
         assume_identity(settings)
         kernel.die_with_parent()

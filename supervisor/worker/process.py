@@ -10,13 +10,14 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 import uvloop
-from setproctitle import setproctitle
 
 from supervisor.cluster.attachment import Attachment
+from supervisor.cluster.loops import BACKEND_TASK
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.cluster import ClusterMessage
 from supervisor.ipc.job_queue import JobQueue
+from supervisor.ipc.kernel import set_title
 from supervisor.ipc.messages import (
     AskMetrics,
     Assign,
@@ -55,8 +56,9 @@ class AppProcess:
         self.learns_routes = "auto" in load.settings.offload
         self.drain_deadline = 0.0
         self._load = load
+        self._expects_lifespan = assignment.expects_lifespan
         self._name = f"{self.role} {assignment.slot}"
-        setproctitle(f"supervisor: {self._name} {self.settings.app}")
+        set_title(f"supervisor: {self._name} {self.settings.app}")
 
         board, cluster_memory, *descriptors = link.take_descriptors()
         self.seat = Seat(Scoreboard(board), assignment.seat)
@@ -95,6 +97,9 @@ class AppProcess:
 
     def handle(self, message: object) -> None:
         pass
+
+    def client_descriptors(self) -> list[int]:
+        return []
 
     def begin_draining(self, order: Drain) -> None:
         """Called again if the deadline is brought forward."""
@@ -136,7 +141,7 @@ class AppProcess:
         self.loop.add_signal_handler(signal.SIGTERM, self.channel.send, Leave())
         app = loading.build_app(imported.target, self.settings)
         revive_server_logs()
-        lifespan = Lifespan(app, self.settings.lifespan)
+        lifespan = Lifespan(app, self.settings.lifespan, self._expects_lifespan)
         self._tick(time.monotonic())
         starting = asyncio.create_task(self._start(app, lifespan, imported.changed_code))
         try:
@@ -151,14 +156,17 @@ class AppProcess:
             await lifespan.stop()
             await self._cancel_leftovers()
             await self._cluster.close()
+            # This comes last, since the back end's own context managers are such generators.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.loop.shutdown_asyncgens(), _LEFTOVER_WAIT)
             if self.settings.admin:
                 self._metrics.report_last()
 
     async def _start(self, app: App, lifespan: Lifespan, changed_code: str | None) -> None:
-        await lifespan.start()
+        has_lifespan = await lifespan.start()
         revive_server_logs()
         await self.start(app, lifespan.state)
-        self.channel.send(Ready(changed_code))
+        self.channel.send(Ready(changed_code, has_lifespan))
 
     def _tick(self, due: float) -> None:
         now = time.monotonic()
@@ -173,7 +181,7 @@ class AppProcess:
             self.drain_deadline = message.deadline
             if not self._drain_begun.done():
                 self._drain_begun.set_result(None)
-                setproctitle(f"supervisor: {self._name} {self.settings.app} (draining)")
+                set_title(f"supervisor: {self._name} {self.settings.app} (draining)")
                 self._cluster.drain()
             self.begin_draining(message)
         elif isinstance(message, Serve):
@@ -203,17 +211,22 @@ class AppProcess:
             self.channel.send(stall)
 
     async def _cancel_leftovers(self) -> None:
-        if leftovers := asyncio.all_tasks() - {asyncio.current_task()}:
+        # The back end's own tasks go on, since they give up the locks that the others hold.
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        if leftovers := [task for task in others if task.get_name() != BACKEND_TASK]:
             for task in leftovers:
                 task.cancel()
             await asyncio.wait(leftovers, timeout=_LEFTOVER_WAIT)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self.loop.shutdown_asyncgens(), _LEFTOVER_WAIT)
 
     def _disown(self) -> None:
-        """In a process that the app forks: it must not hold the port, nor answer for this one."""
+        """In a process that the app forks: it must hold no port and no client, nor answer for this one."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.channel.closed = True
         for each in self._held:
             each.close()
+        # These numbers stay taken, since the copies of their transports may still close them.
+        with suppress(OSError), open(os.devnull, "rb") as nothing:
+            for descriptor in self.client_descriptors():
+                if descriptor >= 0:
+                    os.dup2(nothing.fileno(), descriptor, inheritable=False)

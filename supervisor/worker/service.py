@@ -1,10 +1,12 @@
 """A worker: takes connections and runs the app on them."""
 
+import asyncio
 import time
 from typing import Any
 
 from supervisor.ipc.blocking import BlockingChannel
-from supervisor.ipc.messages import Assign, Drain, Learned, Load, Wake
+from supervisor.ipc.handoff_queue import HandoffQueue
+from supervisor.ipc.messages import Assign, Drain, Hurry, Learned, Load, StopAhead, Wake
 from supervisor.offload import current
 from supervisor.offload.jobs import Pool
 from supervisor.protocols.asgi import App
@@ -39,11 +41,13 @@ class Worker(AppProcess):
     role = "worker"
 
     _acceptor: Acceptor
+    _intake: Intake
 
     def prepare(self) -> None:
         # Just short of the master's limit, so that the worker can give the reason.
         self._ready_deadline = time.monotonic() + self.settings.startup_timeout * 0.9
-        self._handoff = Handoff(*self.sockets[:2])
+        self._handoff = Handoff(HandoffQueue(*self.sockets[:2]), self.seat, self.settings)
+        self._hurry = asyncio.Event()
         self._pool = Pool(self.loop, self.job_queue, self.settings.offload_queue)
         current.install(self._pool.call)
         self._tallier: Tallier | None = None
@@ -59,10 +63,10 @@ class Worker(AppProcess):
         if self.settings.limit_concurrency:
             app = ConcurrencyLimit(app, self.settings.limit_concurrency)
         self._host = Host(self.loop, self.settings, app, state, self.seat)
-        intake = Intake(self._host, self.seat, self.sockets[2:], self._handoff)
+        self._intake = Intake(self._host, self.seat, self.sockets[2:], self._handoff)
         if self.settings.ready_path:
-            await await_ready_path(intake, self.settings, self._ready_deadline)
-        self._acceptor = Acceptor(self.loop, self.seat, intake.sources, self._wake)
+            await await_ready_path(self._intake, self.settings, self._ready_deadline, self._hurry)
+        self._acceptor = Acceptor(self.loop, self.seat, self._intake, self._wake)
 
     def serve(self) -> None:
         assert self._host
@@ -95,6 +99,15 @@ class Worker(AppProcess):
             self._acceptor.watch()
         elif isinstance(message, Learned) and self._offloading:
             self._offloading.set_learned(message.rules, message.exempt)
+        elif isinstance(message, Hurry):
+            self._hurry.set()
+        elif isinstance(message, StopAhead) and self._host:
+            self._host.draining, self._host.can_move = True, False
+            if self._drainer:
+                self._drainer.stop_moving()
+
+    def client_descriptors(self) -> list[int]:
+        return [each.socket.fileno() for each in self._host.connections] if self._host else []
 
     def begin_draining(self, order: Drain) -> None:
         if self._drainer:
@@ -105,8 +118,8 @@ class Worker(AppProcess):
             if order.stopping:
                 # Closing the listeners would reset the clients that have connected already.
                 self._acceptor.take_all(self.settings.backlog + 1)
-            self._drainer = Drainer(self._host, self.seat, self._handoff, order)
-        for each in self.sockets[1:]:
+            self._drainer = Drainer(self._host, self.seat, self._handoff, self._intake, order)
+        for each in self.sockets[2:]:
             each.close()
 
     async def drain(self) -> None:

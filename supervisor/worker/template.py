@@ -9,14 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from setproctitle import setproctitle
-
 from supervisor.ipc import kernel
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.messages import PROTOCOL, TEMPLATE_CHANNEL, Failed, FromMaster, Hello, Load, Log, Ready
 from supervisor.ipc.signals import GROUP_SIGNALS
 from supervisor.settings import Settings, StartupError
-from supervisor.worker.app import fork_safety, loading
+from supervisor.worker.app import bytecode, fork_safety, loading
 from supervisor.worker.connections import intake
 from supervisor.worker.forking import fork_on_request
 from supervisor.worker.logs.app_logging import route_server_logs
@@ -26,8 +24,9 @@ from supervisor.worker.service import run_worker
 
 def main(descriptor: int = TEMPLATE_CHANNEL) -> int:
     kernel.die_with_parent()
-    # A terminal signals the whole process group, and only the master should act. SIG_IGN would do that
-    # too, but programs that the app starts would inherit it.
+    # The master ends this group as a whole, and no terminal can stop it for reading or writing.
+    os.setsid()
+    # Only the master should act on these. SIG_IGN would do too, but the app's programs would inherit it.
     for number in GROUP_SIGNALS:
         signal.signal(number, lambda *_: None)
     try:
@@ -35,7 +34,7 @@ def main(descriptor: int = TEMPLATE_CHANNEL) -> int:
         load: Load = channel.receive()
         stacks.answer_on(*channel.take_descriptors())
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        setproctitle(f"supervisor: template {load.release} {load.settings.app}")
+        kernel.set_title(f"supervisor: template {load.release} {load.settings.app}")
         try:
             preloaded = prepare(load, lambda text: channel.send(Log(text)))
         except BaseException as error:
@@ -78,8 +77,10 @@ def prepare(load: Load, write_log: Callable[[str], None]) -> object | None:
     except OSError as error:
         raise StartupError(f"cannot work in {load.working_directory}: {error.strerror}") from None
     os.environ["PWD"] = load.working_directory
+    bytecode.cache_only_settled_sources()
     sys.path.insert(0, load.app_directory)
-    sys.path += [each for each in map(os.path.abspath, load.settings.import_path) if each not in sys.path]
+    further = [*load.settings.import_path, *map(os.fsdecode, load.host_path)]
+    sys.path += [each for each in map(os.path.abspath, further) if each not in sys.path]
     intake.prepare(load.settings)
     gc.freeze()
     gc.enable()

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextvars
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from supervisor.cluster.loops import BACKEND_TASK
 from supervisor.cluster.redis.connections import make_pool
 from supervisor.cluster.redis.filters import SharedFilters
 from supervisor.cluster.redis.leases import Leases
@@ -17,6 +19,8 @@ from supervisor.store.redis_config import without_secrets
 
 _FAILURE_NOTE_SECONDS = 86400
 _EVICTION_ROUNDS = 64
+
+_log = logging.getLogger("supervisor.cluster")
 
 
 class RedisBackend:
@@ -71,7 +75,9 @@ class RedisBackend:
         self.backlog += size
         # Tasks start in order, and each queues its command before it first waits. The empty context keeps
         # long-lived tasks from holding on to the variables of whichever request started them.
-        task = self._loop.create_task(self._answer(request, size), context=contextvars.Context())
+        task = self._loop.create_task(
+            self._answer(request, size), name=BACKEND_TASK, context=contextvars.Context()
+        )
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -90,6 +96,9 @@ class RedisBackend:
             self._emit(wire.Done(request.id, await self._perform(request)))
         except wire.Refusal as refusal:
             self._emit(wire.Refused(request.id, refusal.reason, str(refusal)))
+        except Exception as error:
+            _log.exception("Internal error while handling a %s request", type(request).__name__)
+            self._emit(wire.Refused(request.id, "unknown", f"the request to Redis failed: {error!r}"))
         finally:
             self.backlog -= size
 

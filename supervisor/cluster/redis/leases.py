@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from supervisor.cluster.link import next_id
+from supervisor.cluster.loops import BACKEND_TASK
 from supervisor.cluster.redis.pipeline import Pipeline
 from supervisor.cluster.redis.subscriber import Subscriber
 from supervisor.ipc.cluster import Acquire, ClusterMessage, Delivery, Ended, Granted, Refusal
@@ -100,7 +101,7 @@ class Leases:
         if not token and not request.wait:
             self._places.pop(request.id, None)
         elif request.id in self._places:
-            place.keeper = asyncio.create_task(self._keep(place, is_held=bool(token)))
+            place.keeper = asyncio.create_task(self._keep(place, is_held=bool(token)), name=BACKEND_TASK)
         return token or None
 
     async def abandon(self, claim: int) -> None:

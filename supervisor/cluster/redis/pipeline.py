@@ -5,9 +5,9 @@ import logging
 from collections import deque
 from typing import Any
 
-from redis.exceptions import OutOfMemoryError, ReadOnlyError, ResponseError
+from redis.exceptions import MasterDownError, OutOfMemoryError, ReadOnlyError, ResponseError
 
-from supervisor.cluster.loops import fail, resolve
+from supervisor.cluster.loops import BACKEND_TASK, fail, resolve
 from supervisor.cluster.redis.connections import FAILURES, patience
 from supervisor.ipc.cluster import Reason, Refusal
 
@@ -37,7 +37,7 @@ class Pipeline:
         future = asyncio.get_running_loop().create_future()
         self._queue.append((command, future))
         if self._sender is None or self._sender.done():
-            self._sender = asyncio.create_task(self._send_all())
+            self._sender = asyncio.create_task(self._send_all(), name=BACKEND_TASK)
         return future
 
     def run(self, script: str, keys: list[str], *arguments: Argument) -> asyncio.Future[Any]:
@@ -83,7 +83,7 @@ class Pipeline:
                         resolve(sent[0][1], await connection.read_response())
                     except ResponseError as error:
                         fail(sent[0][1], self._refusal(error))
-                        is_replica |= isinstance(error, ReadOnlyError)
+                        is_replica |= _is_from_replica(error)
                     sent.popleft()
                     heard()
                 # After a failover, a new connection finds the new primary.
@@ -119,3 +119,9 @@ class Pipeline:
     def _fail_all(self, calls: deque[_Call], reason: Reason, text: str) -> None:
         while calls:
             fail(calls.popleft()[1], Refusal(reason, f"Redis at {self._address} {text}"))
+
+
+def _is_from_replica(error: ResponseError) -> bool:
+    # Before version 7, Redis wraps an error that a script meets in one of its own.
+    is_wrapped = any(code in str(error) for code in ("-READONLY ", "-MASTERDOWN "))
+    return is_wrapped or isinstance(error, ReadOnlyError | MasterDownError)

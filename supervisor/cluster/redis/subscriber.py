@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from supervisor.cluster.loops import fail, resolve
+from supervisor.cluster.loops import BACKEND_TASK, fail, resolve
 from supervisor.cluster.redis.connections import FAILURES, patience
 from supervisor.ipc.cluster import ClusterMessage, Delivery, Ended, Refusal
 
@@ -33,7 +33,7 @@ class Subscriber:
         self._unconfirmed.append((claim, listener, confirmed))
         self._commands.put_nowait(("SUBSCRIBE", name))
         if self._session is None:
-            self._session = asyncio.create_task(self._run())
+            self._session = asyncio.create_task(self._run(), name=BACKEND_TASK)
         return confirmed
 
     def unsubscribe(self, claim: int) -> None:
@@ -55,7 +55,7 @@ class Subscriber:
             async with patience():
                 await connection.connect()
             async with patience(_PING_INTERVAL) as heard, asyncio.TaskGroup() as group:
-                group.create_task(self._write(connection))
+                group.create_task(self._write(connection), name=BACKEND_TASK)
                 await self._read(connection, heard)
         except* FAILURES as errors:
             cause = errors.exceptions[0]

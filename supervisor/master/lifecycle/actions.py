@@ -20,9 +20,22 @@ class ForkWorker(Action):
     release: int
     slot: int
     in_pool: bool
+    expects_lifespan: bool
+
+
+class Hurry(Action):
+    """Tell a starting worker that its slot is empty."""
+
+    child: int
 
 
 class Promote(Action):
+    child: int
+
+
+class AnnounceStop(Action):
+    """Tell a serving worker that --drain-delay runs."""
+
     child: int
 
 

@@ -24,11 +24,15 @@ class ScaleAsked(Event):
 
 class StopAsked(Event):
     at_once: bool = False
+    """Kill every child."""
+    quickly: bool = False
+    """Give work in progress no time, but let the app shut down."""
 
 
 class ChildReady(Event):
     child: int
     changed_code: str | None = None
+    has_lifespan: bool = False
 
 
 class ChildFailed(Event):

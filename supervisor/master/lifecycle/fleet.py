@@ -60,8 +60,12 @@ class Fleet:
         assert release.template
         worker = self._add(release, slot)
         worker.in_pool = in_pool
+        standard = self.current if release is self.candidate else release
+        expects_lifespan = standard is not None and standard.has_lifespan
         self.actions.append(
-            actions.ForkWorker(worker.id, release.template.id, release.number, slot.number, in_pool)
+            actions.ForkWorker(
+                worker.id, release.template.id, release.number, slot.number, in_pool, expects_lifespan
+            )
         )
 
     def _add(self, release: Release, slot: Slot | None) -> Child:

@@ -15,6 +15,7 @@ class Lifecycle:
     def __init__(self, settings: Settings, workers: int, rng: random.Random) -> None:
         self.fleet = Fleet(settings, workers, rng)
         self._stop_at = math.inf
+        self._is_quitting = False
         self._listening = True
         self._exited = False
         self._fatal: str | None = None
@@ -33,6 +34,11 @@ class Lifecycle:
         return "reloading" if self.fleet.candidate else "serving"
 
     @property
+    def state(self) -> str:
+        """The phase, unless that would claim that a server without a serving worker serves."""
+        return "down" if self.phase in ("serving", "reloading") and not self.ready else self.phase
+
+    @property
     def ready(self) -> bool:
         return self.phase in ("serving", "reloading") and bool(self.fleet.workers(State.SERVING))
 
@@ -48,6 +54,8 @@ class Lifecycle:
             self._enforce_deadlines()
             if now < self._stop_at:
                 reconcile(fleet)
+                if self.stopping:
+                    self._announce_stop()
             else:
                 self._wind_down()
             forget_ended_releases(fleet)
@@ -66,8 +74,8 @@ class Lifecycle:
             case events.ScaleAsked(workers) if not self.stopping and workers != fleet.wanted:
                 fleet.say(f"scaling from {fleet.wanted} to {workers} workers")
                 fleet.wanted = workers
-            case events.StopAsked(at_once):
-                self._stop(at_once)
+            case events.StopAsked(at_once, quickly):
+                self._stop(at_once, quickly)
             case events.Sampled(samples):
                 for worker in fleet.children.values():
                     if worker.state not in (State.STARTING, State.ENDING) and worker.id in samples:
@@ -76,7 +84,8 @@ class Lifecycle:
                 for release in fleet.releases:
                     if release.number == number:
                         pool.ask_for_more(fleet, release, count)
-            case events.ChildReady(_, changed_code) if child and child.state is State.STARTING:
+            case events.ChildReady(_, changed_code, has_lifespan) if child and child.state is State.STARTING:
+                child.release.has_lifespan |= has_lifespan
                 self._note_ready(child, changed_code)
             case events.LeaveAsked() if child and child.slot:
                 child.worn = child.worn or "it was sent SIGTERM"
@@ -131,8 +140,8 @@ class Lifecycle:
         if settings.max_memory and sample.private_memory and worker.memory_limit is None:
             if warning := wear.set_memory_limit(worker, sample.private_memory, settings.max_memory):
                 self.fleet.say(warning, logging.WARNING)
-        if worker.state is State.SERVING and not worker.worn:
-            worker.worn = wear.reason_to_recycle(worker, sample, settings, self.fleet.now)
+        if worker.state is State.SERVING:
+            wear.inspect(worker, sample, settings, self.fleet.now)
 
     def _enforce_deadlines(self) -> None:
         for child in self.fleet.children.values():
@@ -199,7 +208,7 @@ class Lifecycle:
         text = f"{child} {'died' if was_up else 'did not start'}: {headline.rstrip(':')}; replacing it {when}"
         fleet.say(f"{text}\n{details}".rstrip(), logging.ERROR)
 
-    def _stop(self, at_once: bool) -> None:
+    def _stop(self, at_once: bool, quickly: bool) -> None:
         fleet = self.fleet
         if fleet.candidate:
             fleet.candidate = None
@@ -209,10 +218,20 @@ class Lifecycle:
             self._stop_at = fleet.now
             for child in fleet.children.values():
                 fleet.kill(child)
+        elif quickly:
+            fleet.say("stopping quickly, without waiting for work in progress")
+            self._stop_at = min(self._stop_at, fleet.now)
+            self._is_quitting = True
         elif not self.stopping:
             delay = self.fleet.settings.drain_delay if fleet.current else 0
             fleet.say(f"stopping after {delay:g} s more of service" if delay else "stopping")
             self._stop_at = fleet.now + delay
+
+    def _announce_stop(self) -> None:
+        for worker in self.fleet.workers(State.SERVING, State.DRAINING):
+            if worker.has_served and not worker.told_to_wind_down:
+                worker.told_to_wind_down = True
+                self.fleet.actions.append(actions.AnnounceStop(worker.id))
 
     def _wind_down(self) -> None:
         fleet = self.fleet
@@ -220,5 +239,5 @@ class Lifecycle:
             self._listening = False
             fleet.actions.append(actions.CloseListeners())
         for worker in fleet.workers():
-            fleet.retire(worker, fleet.settings.graceful_timeout, stopping=True)
+            fleet.retire(worker, 0 if self._is_quitting else fleet.settings.graceful_timeout, stopping=True)
         tend_releases(fleet, set())

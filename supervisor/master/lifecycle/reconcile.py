@@ -1,6 +1,7 @@
 """Moves the fleet toward the wanted count and release. Start, respawn, scale, recycle, reload and rollback
 are all this one comparison."""
 
+import logging
 from collections import Counter
 
 from supervisor.ipc.scoreboard import SEATS
@@ -113,6 +114,12 @@ def _fill_empty_slots(fleet: Fleet) -> None:
         ]
         for slot in empty[: max(SEATS - len(fleet.children), 0)]:
             fleet.fork(fleet.current, slot)
+    # --ready-path judges whether a worker is better than the one that it replaces. Any is better than none.
+    serving = _serving(fleet)
+    for worker in fleet.workers(State.STARTING):
+        if worker.release is fleet.current and worker.slot not in serving and not worker.told_to_hurry:
+            worker.told_to_hurry = True
+            fleet.actions.append(actions.Hurry(worker.id))
 
 
 def _start_replacements(fleet: Fleet) -> None:
@@ -128,19 +135,43 @@ def _start_replacements(fleet: Fleet) -> None:
         slots = [slot for slot in slots if slot in serving and slot.backoff.until <= fleet.now]
         due = [slot for slot in slots if serving[slot].release is not release]
         if not due and not pending:
-            draining = Counter(worker.slot for worker in fleet.workers(State.DRAINING))
-            worn = [slot for slot in slots if serving[slot].worn and draining[slot] < MAX_RETIRING]
-            due = sorted(worn, key=lambda slot: serving[slot].born)[:1]
+            due = _next_to_recycle(fleet, [serving[slot] for slot in slots if serving[slot].worn])
     room = SEATS - len(fleet.children)
     if fleet.settings.surge:
         room = min(room, fleet.wanted + fleet.settings.surge - len(fleet.workers()))
-    if due and room <= 0 and not pending and fleet.candidate:
-        for worker in fleet.workers(State.DRAINING):
-            if fleet.now - worker.since >= 1 and not worker.blamed_for_delay:
-                worker.blamed_for_delay = True
-                left = worker.drain_deadline - fleet.now
-                fleet.say(
-                    f"--surge leaves no room until {worker} has finished its work, in {left:.0f} s at most"
-                )
+    if due and room <= 0 and not pending:
+        is_urgent = not fleet.candidate and serving[due[0]].is_over_memory
+        _wait_for(fleet, fleet.workers(State.DRAINING), "--surge leaves no room", is_urgent)
     for slot in due[: max(room, 0)]:
         fleet.fork(release, slot)
+
+
+def _next_to_recycle(fleet: Fleet, worn: list[Child]) -> list[Slot]:
+    draining = fleet.workers(State.DRAINING) if worn else []
+    counts = Counter(worker.slot for worker in draining)
+    for worker in sorted(worn, key=lambda each: (not each.is_over_memory, each.born)):
+        assert worker.slot
+        if counts[worker.slot] < MAX_RETIRING:
+            return [worker.slot]
+        first = min(
+            (each for each in draining if each.slot is worker.slot), key=lambda each: each.drain_deadline
+        )
+        reason = f"{worker} is due to be recycled, since {worker.worn}, but its slot has no room"
+        _wait_for(fleet, [first], reason, worker.is_over_memory)
+    return []
+
+
+def _wait_for(fleet: Fleet, blockers: list[Child], reason: str, is_urgent: bool) -> None:
+    """Say which draining workers hold up a replacement. For --max-memory, the first gets less time."""
+    allowance = fleet.settings.graceful_timeout
+    if is_urgent and blockers:
+        first = min(blockers, key=lambda each: each.drain_deadline)
+        if first.drain_deadline > fleet.now + allowance:
+            first.blamed_for_delay = True
+            fleet.say(f"{reason}: to hold --max-memory, {first} has {allowance:g} s left", logging.WARNING)
+            fleet.retire(first, allowance)
+    for worker in blockers:
+        if fleet.now - worker.since >= 1 and not worker.blamed_for_delay:
+            worker.blamed_for_delay = True
+            left = worker.drain_deadline - fleet.now
+            fleet.say(f"{reason} until {worker} has finished its work, in {left:.0f} s at most")

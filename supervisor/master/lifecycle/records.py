@@ -41,6 +41,8 @@ class Release:
     settings: Settings
     template: "Child | None" = None
     backoff: Backoff = field(default_factory=Backoff)
+    has_lifespan: bool = False
+    """One of its processes has completed a lifespan start-up."""
     pool_size: int = 0
     pool_slots: "list[Slot]" = field(default_factory=list)
     pool_failed: bool = False
@@ -74,15 +76,18 @@ class Child:
     since: float = 0.0
     """When it entered its state."""
     drain_deadline: float = math.inf
+    told_to_hurry: bool = False
     told_to_wind_down: bool = False
+    """For a worker, of --drain-delay. For a pool process, that all its workers are draining."""
     blamed_for_delay: bool = False
-    """The log has said that a reload waits for it."""
+    """The log has said that a replacement waits for it."""
     has_served: bool = False
     told_of_stop: bool = False
     accused: str | None = None
     """Why it is about to be killed, while its stacks are fetched."""
     worn: str | None = None
     """Why it is due to be recycled."""
+    is_over_memory: bool = False
     memory_limit: int | None = None
     changed_code: str | None = None
 

@@ -23,11 +23,18 @@ def set_memory_limit(worker: Child, memory: int, limit: int) -> str | None:
     )
 
 
-def reason_to_recycle(worker: Child, sample: Sample, settings: Settings, now: float) -> str | None:
+def inspect(worker: Child, sample: Sample, settings: Settings, now: float) -> None:
+    """Mark a serving worker that is due. Memory outranks the other reasons, since it cannot wait."""
+    memory = sample.private_memory or 0
+    if worker.memory_limit and memory > worker.memory_limit and not worker.is_over_memory:
+        worker.is_over_memory = True
+        worker.worn = f"its private memory is {memory // _MIB} MiB"
+    worker.worn = worker.worn or _other_reason(worker, sample, settings, now)
+
+
+def _other_reason(worker: Child, sample: Sample, settings: Settings, now: float) -> str | None:
     if settings.max_requests and sample.requests >= int(settings.max_requests * worker.jitter):
         return f"it has served {sample.requests} requests"
     if settings.max_age and now - worker.since >= settings.max_age * worker.jitter:
         return f"it has served for {now - worker.since:.0f} s"
-    if worker.memory_limit and sample.private_memory and sample.private_memory > worker.memory_limit:
-        return f"its private memory is {sample.private_memory // _MIB} MiB"
     return None

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
+from supervisor.master import capacity
 from supervisor.master.observing import exposition
 from supervisor.master.observing.metrics import Metrics
 from supervisor.master.observing.reports import Reports
@@ -62,7 +63,7 @@ class AdminServer:
         while True:
             try:
                 sock, _ = await self._loop.sock_accept(listener)
-                if len(self._host.connections) >= _MAX_CONNECTIONS:
+                if len(self._host.connections) >= capacity.most_clients(_MAX_CONNECTIONS):
                     # The newcomer may be the probe that decides this server's fate, so another makes room.
                     min(self._host.connections, key=lambda each: each.deadline).abort()
                 connection = HttpConnection(self._host, sock, self._parser, None, ("admin", None))

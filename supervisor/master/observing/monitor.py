@@ -94,11 +94,20 @@ class Monitor:
             self.vitals(child).record(usage, self._loop.time(), child in serving)
 
 
+def _read_memory(process: psutil.Process) -> tuple[int, int]:
+    """Resident and private memory. Where only root may ask for the latter, as on macOS, all counts as it."""
+    try:
+        memory = process.memory_full_info()
+    except (psutil.AccessDenied, OSError):
+        resident = process.memory_info().rss
+        return resident, resident
+    return memory.rss, memory.uss or memory.rss
+
+
 def _read_usage(pids: dict[int, int]) -> dict[int, Usage]:
     found = {}
     for child, pid in pids.items():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            memory = process.memory_full_info()
-            found[child] = Usage(sum(process.cpu_times()[:2]), memory.rss, memory.uss)
+            found[child] = Usage(sum(process.cpu_times()[:2]), *_read_memory(process))
     return found

@@ -77,7 +77,7 @@ class Reports:
         return Status(
             pid=os.getpid(),
             app=fleet.settings.app,
-            state=self._lifecycle.phase,
+            state=self._lifecycle.state,
             ready=self._lifecycle.ready,
             uptime=round(time.monotonic() - self._started_at, 3),
             addresses=self.listeners.addresses,

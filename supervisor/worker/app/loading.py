@@ -5,7 +5,6 @@ import gc
 import importlib
 import os
 import sys
-import time
 import traceback
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -37,7 +36,6 @@ def import_target(load: Load) -> Imported:
     module_name, _, expression = load.settings.app.partition(":")
     attributes, is_call, _ = expression.partition("(")
     known = set(sys.modules)
-    began = time.time()
     # An import makes objects that mostly stay, so collecting during it, or visiting them later, is wasted.
     usual_threshold = gc.get_threshold()[0]
     gc.set_threshold(_IMPORT_THRESHOLD)
@@ -57,7 +55,7 @@ def import_target(load: Load) -> Imported:
     if is_call:
         # Here, outside the event loop, since such a function often talks to a database as an import would.
         target = _call(target, load.settings.app, *_literal_arguments(expression))
-    return Imported(target, _inspect_sources(set(sys.modules) - known, load.released_at, began))
+    return Imported(target, _changed_source(set(sys.modules) - known, load.released_at))
 
 
 def _literal_arguments(expression: str) -> tuple[list[object], dict[str, object]]:
@@ -88,21 +86,15 @@ def _call(factory: Any, app: str, arguments: list[object], keywords: dict[str, o
     return made
 
 
-def _inspect_sources(modules: set[str], released_at: float, import_began: float) -> str | None:
+def _changed_source(modules: set[str], released_at: float) -> str | None:
     """Name a source file that changed after the release began, if one did."""
-    changed = None
     for name in sorted(modules):
         with suppress(OSError, KeyError, AttributeError, TypeError):
             # Not getattr, which would make a lazy module load.
-            spec = object.__getattribute__(sys.modules[name], "__spec__")
-            status = os.stat(spec.origin)
-            if status.st_ctime > released_at:
-                changed = changed or spec.origin
-            if status.st_mtime > import_began - 2:
-                # Bytecode is matched to source by size and whole seconds, so a second quick save
-                # would go unnoticed and a reload would serve the old code.
-                os.unlink(spec.cached)
-    return changed
+            origin: str = object.__getattribute__(sys.modules[name], "__spec__").origin
+            if os.stat(origin).st_ctime > released_at:
+                return origin
+    return None
 
 
 def _missing_module(name: str, directory: str) -> str:
@@ -135,6 +127,8 @@ def describe_failure(error: BaseException) -> str:
     """One line for a mistake in the options; the traceback, from the app's first frame, for the app's own."""
     if isinstance(error, StartupError | LifespanFailed):
         text = str(error)
+        if isinstance(error, LifespanFailed) and error.__cause__:
+            text += f"; {describe_failure(error.__cause__)}"
     else:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES):

@@ -8,14 +8,14 @@ would spread unevenly and each would wake every worker. Hence two rules, both fr
 """
 
 import asyncio
-import errno
 import logging
 import time
 from collections.abc import Callable
 
+from supervisor.ipc.descriptors import EXHAUSTED
 from supervisor.ipc.scoreboard import ABSENT, Seat
 from supervisor.protocols.host import in_ticks
-from supervisor.worker.connections.intake import Source
+from supervisor.worker.connections.intake import Intake, Source
 
 logger = logging.getLogger("supervisor")
 
@@ -28,12 +28,11 @@ _PATIENCE = 0.005
 _ROUNDS_IF_BUSY, _ROUNDS_IF_FREE = 3, 10
 _CALM_CLOSES = 128  # In the last half second or so.
 _MAX_CHURN_SLACK = 32
-_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class Acceptor:
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, seat: Seat, sources: list[Source], wake: Callable[[int], None]
+        self, loop: asyncio.AbstractEventLoop, seat: Seat, intake: Intake, wake: Callable[[int], None]
     ) -> None:
         self.may_be_uneven = False
         """This worker may hold more than its share: it passed over another, or another has joined."""
@@ -42,7 +41,8 @@ class Acceptor:
         self._loop = loop
         self._seat = seat
         self._board = seat.board
-        self._sources = sources
+        self._sources = intake.sources
+        self._has_room = intake.has_room
         self._wake = wake
         self._active = self._watching = self._exhausted = False
         self._timer: asyncio.TimerHandle | None = None
@@ -76,7 +76,7 @@ class Acceptor:
         if self._last_join != self._board.last_join[0]:
             self._last_join = self._board.last_join[0]
             self.may_be_uneven = True
-        if self._exhausted and self._active:
+        if self._exhausted and self._active and self._has_room():
             self._exhausted = False
             self._seat.set_accepting(True)
             self.watch()
@@ -153,7 +153,7 @@ class Acceptor:
                 return taken
             except OSError as error:
                 # Any other error is that of one connection, which has gone.
-                if error.errno in _EXHAUSTED:
+                if error.errno in EXHAUSTED:
                     self._pause_for(error)
                     return taken
         return limit

@@ -3,48 +3,61 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 
 from supervisor.ipc.messages import Drain
 from supervisor.ipc.scoreboard import Seat
 from supervisor.protocols.connection import Connection
 from supervisor.protocols.host import TICK, Host
-from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.websocket.connection import WebSocketConnection
 from supervisor.worker.connections.handoff import Handoff
+from supervisor.worker.connections.intake import Intake
 
 logger = logging.getLogger("supervisor")
 
 _SHORTEST_WAIT = 0.002
 _WEBSOCKET_SPACING = 0.1
 _CANCEL_WAIT = 1.0
+_TAKER_WAIT = 1.0
+_PAUSE_AFTER_TAKING_BACK = 5.0
 
 
 class Drainer:
-    def __init__(self, host: Host, seat: Seat, handoff: Handoff, order: Drain) -> None:
+    def __init__(self, host: Host, seat: Seat, handoff: Handoff, intake: Intake, order: Drain) -> None:
         self._host = host
         self._seat = seat
         self._handoff = handoff
+        self._intake = intake
         self._closes_planned: set[Connection] = set()
-        self._stopping_since = 0.0
+        self._stopping_since = self._paused_until = 0.0
+        self._taker_seen_at = time.monotonic()
+        self._has_given = False
+        self._may_move = host.can_move
+        host.draining = True
+        host.on_idle = self._move
         self.update(order)
 
     def update(self, order: Drain) -> None:
         self._order = order
-        self._host.draining = True
-        self._host.stopping = order.stopping
-        self._host.on_idle = None if order.stopping else self._move
-        if order.stopping and not self._stopping_since:
+        if order.stopping and not self._host.stopping:
+            self._host.stopping = True
             self._stopping_since = time.monotonic()
+            self.stop_moving()
+        self._look_for_takers()
+
+    def stop_moving(self) -> None:
+        self._may_move = self._host.can_move = False
 
     async def run(self) -> None:
-        # Looks again and again: connections may still be on their way in, and the queue may be full.
+        # It looks again and again: connections may still be on their way in, and the queue may be full.
         wait = _SHORTEST_WAIT
-        while self._seat.connections or self._host.scheduler.busy:
+        while self._watch_queue() or self._seat.connections or self._host.scheduler.busy:
             left = self._order.deadline - time.monotonic()
             before = self._seat.connections
-            if self._order.stopping:
+            if self._host.stopping:
                 self._close_resting()
             else:
+                self._look_for_takers()
                 self._pass_on(left)
             if left <= 0:
                 await self._abort()
@@ -52,9 +65,33 @@ class Drainer:
             await asyncio.sleep(min(wait, left))
             wait = _SHORTEST_WAIT if before - self._seat.connections > 16 else min(wait * 1.5, TICK / 2)
 
+    def _look_for_takers(self) -> None:
+        now = time.monotonic()
+        if self._handoff.has_taker():
+            self._taker_seen_at = now
+        # The successor may need a moment to read its own order, which is no cause to send clients away.
+        has_hope = self._paused_until <= now < self._taker_seen_at + _TAKER_WAIT
+        self._host.can_move = self._may_move and has_hope and self._handoff.is_admitted
+
     def _move(self, connection: Connection) -> bool:
-        assert isinstance(connection, HttpConnection)
-        return self._handoff.give(connection)
+        moved = self._host.can_move and self._handoff.give(connection)
+        self._has_given |= moved
+        return moved
+
+    def _watch_queue(self) -> bool:
+        """Take back what nobody has taken, and say whether the queue still needs watching."""
+        queue = self._handoff.queue
+        if not self._has_given or (waited := queue.longest_wait) is None:
+            return False
+        if waited < _TAKER_WAIT and not self._host.stopping:
+            return True
+        if time.monotonic() < self._order.deadline:
+            self._paused_until = time.monotonic() + _PAUSE_AFTER_TAKING_BACK
+            self._host.can_move = False
+            with suppress(OSError):  # The queue is empty, or this worker is full.
+                while True:
+                    self._intake.take_moved()
+        return True
 
     def _pass_on(self, left: float) -> None:
         websockets = []

@@ -1,55 +1,89 @@
-"""Moves idle connections between workers.
+"""Gives connections to other workers between two requests, and takes theirs."""
 
-The queue is a datagram socket pair that the master and all workers hold. A descriptor in it belongs to the
-kernel, like a connection in a listener's queue: it outlives its sender, and no receiver can lose it by dying
-or blocking before it is taken.
-"""
-
+import logging
 import marshal
-import os
 import socket
+from typing import BinaryIO
 
-from supervisor.protocols.asgi import Peer
-from supervisor.protocols.connection import unsent_bytes
-from supervisor.protocols.http1.connection import HttpConnection
+from supervisor.ipc import descriptors, shared_memory
+from supervisor.ipc.handoff_queue import HandoffQueue, entry_rules
+from supervisor.ipc.scoreboard import Seat
+from supervisor.protocols.connection import Connection, unsent_bytes
+from supervisor.protocols.http1.connection import HttpConnection, Snapshot
+from supervisor.settings import Settings
 
-_HEADROOM = 8
-_LONGEST_NOTE = 1024
+logger = logging.getLogger("supervisor")
+
 _WEIGHT_IN_QUEUE = 1024  # What Linux charges for a small datagram, rounded up.
 
 
 class Handoff:
-    def __init__(self, sender: socket.socket, receiver: socket.socket) -> None:
-        self.sender = sender
-        self.receiver = receiver
+    def __init__(self, queue: HandoffQueue, seat: Seat, settings: Settings) -> None:
+        self.queue = queue
+        self._seat = seat
+        self._given = 0
+        """How many this worker has put in since it last saw the queue empty."""
+        self._rules = entry_rules(settings)
+        # Every worker has the same limit. The rest of it is left for new connections and for the app.
+        self._capacity = descriptors.limit() * 3 // 4
 
-    def give(self, connection: HttpConnection) -> bool:
-        """Pass on an idle connection. False if the queue is full, and the connection stays as it was."""
-        # The addresses go along, since after a PROXY header they are not the socket's own.
-        note = marshal.dumps((connection.client, connection.server, connection.used))
+    @property
+    def is_admitted(self) -> bool:
+        """Whether the serving workers would have let this worker's connections in."""
+        return self._seat.board.entry_rules[0] == self._rules
+
+    def has_taker(self) -> bool:
+        board = self._seat.board
+        if self._given and self.queue.longest_wait is None:
+            self._given = 0
+        wanted = (self.waiting() or self._given) + 1  # Not every kernel tells how many wait.
+        for seat, load in enumerate(board.loads[: board.extent]):
+            if load < self._capacity and seat != self._seat.index:
+                if (wanted := wanted - (self._capacity - load)) <= 0:
+                    return self.is_admitted
+        return False
+
+    def give(self, connection: Connection) -> bool:
+        """False if nobody could take it or the queue is full, and the connection stays as it was."""
+        assert isinstance(connection, HttpConnection)
+        if not self.has_taker():
+            return False
+        *terms, unread = connection.snapshot()
+        note = marshal.dumps((self._rules, terms))
         try:
-            socket.send_fds(self.sender, [note], [connection.socket.fileno()])
+            if unread:  # It may be more than a datagram holds.
+                with _in_memory(unread) as file:
+                    self.queue.put(note, [connection.socket.fileno(), file.fileno()])
+            else:
+                self.queue.put(note, [connection.socket.fileno()])
         except OSError:
             return False
-        connection.abort()  # Stops reading at once, and closes only our descriptor.
+        self._given += 1
+        connection.abort()  # This stops reading at once, and closes only our descriptor.
         return True
 
     def waiting(self) -> int:
-        return unsent_bytes(self.sender) // _WEIGHT_IN_QUEUE
+        return unsent_bytes(self.queue.sender) // _WEIGHT_IN_QUEUE
 
-    def take(self) -> tuple[socket.socket, Peer, Peer, bool]:
-        """A connection, its two ends, and whether it has carried a request. Raises as `accept` does."""
-        # The kernel drops a descriptor for which the receiver has no room, so make sure of room first,
-        # with some to spare for the app's threads.
-        spare: list[int] = []
-        try:
-            spare.extend(os.dup(self.receiver.fileno()) for _ in range(_HEADROOM))
-        finally:
-            for descriptor in spare:
-                os.close(descriptor)
-        note, descriptors, _, _ = socket.recv_fds(self.receiver, _LONGEST_NOTE, 1)
-        if not descriptors:
+    def take(self) -> tuple[socket.socket, Snapshot]:
+        """Raises as `accept` does."""
+        note, (descriptor, *memory) = self.queue.take()
+        unread = b""
+        if memory:
+            with open(memory[0], "rb") as file:
+                unread = file.read()
+        sock = socket.socket(fileno=descriptor)
+        rules, terms = marshal.loads(note)
+        if rules != self._rules:
+            # Only one that was in the queue at the moment of the change gets this far.
+            sock.close()
+            logger.warning("Closed a connection that was let in under other TLS or PROXY settings")
             raise ConnectionAbortedError
-        os.set_inheritable(descriptors[0], False)
-        client, server, used = marshal.loads(note)
-        return socket.socket(fileno=descriptors[0]), client, server, used
+        return sock, Snapshot._make((*terms, unread))
+
+
+def _in_memory(data: bytes) -> BinaryIO:
+    file = open(shared_memory.create("unread"), "r+b")  # noqa: SIM115 - The caller closes it.
+    file.write(data)
+    file.seek(0)
+    return file

@@ -1,11 +1,13 @@
 """Takes connections from the listeners and the handoff queue, and puts them on the loop."""
 
+import errno
 import os
 import socket
 from collections.abc import Callable, Coroutine
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from supervisor.ipc import descriptors
 from supervisor.ipc.scoreboard import Seat
 from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import Connection
@@ -16,6 +18,8 @@ from supervisor.protocols.opening import Offer, Opening
 from supervisor.protocols.response_headers import renderer
 from supervisor.settings import Settings
 from supervisor.worker.connections.handoff import Handoff
+
+_MOST_RESERVED = 64
 
 
 @cache
@@ -52,8 +56,18 @@ class Intake:
         self._offer, self._parser = prepare(host.settings)
         has_opening = any(self._offer) or host.settings.proxy_protocol
         self._greet = partial(Opening, self._offer) if has_opening else HttpConnection
+        # Clients must not get the last descriptors, or the app could open no file for any of them.
+        self._reserved = min(descriptors.limit() // 8, _MOST_RESERVED)
+        self._first_reserved = descriptors.limit() - self._reserved
         self.sources = [Source(each, self._acceptor(each)) for each in listeners]
-        self.sources.append(Source(handoff.receiver, self._take_moved, handoff.waiting))
+        self.sources.append(Source(handoff.queue.receiver, self.take_moved, handoff.waiting))
+
+    def has_room(self) -> bool:
+        try:
+            descriptors.check_spare(self._reserved, self._handoff.queue.sender.fileno())
+        except OSError:
+            return False
+        return True
 
     def adopt_own(self, sock: socket.socket) -> None:
         """Serve plain HTTP to this process itself, as if it had passed whatever others must pass first."""
@@ -62,6 +76,8 @@ class Intake:
         self._attach(HttpConnection(self._host, sock, self._parser, here, here, tls), sock)
 
     def _attach(self, connection: Connection, sock: socket.socket) -> None:
+        """Raises OSError, with the connection attached all the same, if there is room for no other."""
+        descriptor = sock.fileno()
         # This coroutine does all its work before it first waits, and a task to run it would cost as much.
         attaching = self._host.loop.connect_accepted_socket(lambda: connection, sock)
         try:
@@ -71,6 +87,8 @@ class Intake:
             raise
         self._seat.connection_opened()
         attached.add_done_callback(partial(_finish, attaching))
+        if descriptor >= self._first_reserved:  # The kernel gives out the lowest number that is free.
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
     def _acceptor(self, listener: socket.socket) -> Callable[[], None]:
         family = listener.family
@@ -89,10 +107,10 @@ class Intake:
 
         return take
 
-    def _take_moved(self) -> None:
-        sock, client, server, used = self._handoff.take()
-        connection = HttpConnection(self._host, sock, self._parser, client, server)
-        connection.used = used
+    def take_moved(self) -> None:
+        sock, snapshot = self._handoff.take()
+        connection = HttpConnection(self._host, sock, self._parser, snapshot.client, snapshot.server)
+        connection.restore(snapshot)
         self._attach(connection, sock)
 
 

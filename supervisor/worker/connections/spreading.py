@@ -5,7 +5,6 @@ import math
 from supervisor.ipc.scoreboard import ABSENT, Seat
 from supervisor.protocols.connection import Connection
 from supervisor.protocols.host import Host, in_ticks
-from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.worker.connections.acceptor import Acceptor
 from supervisor.worker.connections.handoff import Handoff
 
@@ -49,7 +48,6 @@ class Spreader:
                 break
 
     def _shed(self, connection: Connection) -> bool:
-        assert isinstance(connection, HttpConnection)
         if moved := self._handoff.give(connection):
             self._seat.closed -= 1  # A move is no sign of short-lived connections.
             self._excess -= 1

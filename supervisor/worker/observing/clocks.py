@@ -20,8 +20,10 @@ class Clocks:
     """Made in the loop's thread, and read from another. What the system does not tell reads as zero."""
 
     def __init__(self) -> None:
-        has_clocks = hasattr(time, "pthread_getcpuclockid")
-        self._loop_clock = time.pthread_getcpuclockid(threading.get_ident()) if has_clocks else None
+        self._loop_clock: int | None = None
+        with suppress(AttributeError, OSError):
+            time.clock_gettime(clock := time.pthread_getcpuclockid(threading.get_ident()))
+            self._loop_clock = clock
         self._schedstat: int | None = None
         with suppress(OSError):
             self._schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)

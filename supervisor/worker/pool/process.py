@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import logging
 import os
 import socket
 import time
@@ -22,6 +23,8 @@ from supervisor.worker.observing import frames
 from supervisor.worker.pool.jobs import FunctionRunner, RelayedRequest, unless_abandoned
 from supervisor.worker.process import AppProcess
 
+logger = logging.getLogger("supervisor")
+
 _NICENESS = 10
 _TURNS_TO_BEGIN = 8
 _EXIT_POLL = 0.01
@@ -33,7 +36,12 @@ class PoolProcess(AppProcess):
     role = "offload"
 
     def prepare(self) -> None:
-        os.nice(_NICENESS)
+        try:
+            os.nice(_NICENESS)
+        except OSError as error:
+            logger.warning(
+                "Offloaded work runs at the workers' priority, since it cannot be lowered: %s", error
+            )
         # A job that waited for the pool from inside it could wait for ever.
         current.install(current.run_in_thread)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -115,11 +123,14 @@ class PoolProcess(AppProcess):
         """Send a call's ending, and with it this end of the link, for the caller to use again."""
         try:
             try:
-                packing = Packing(ending)
-            except Exception as error:
-                packing = Packing(Raised.of(error))
-            link.start(packing, returning_self=True)
-        except OSError:
+                link.start(Packing(ending), returning_self=True)
+            except LinkClosed:
+                raise
+            except Exception as error:  # The result cannot be pickled, or there is no memory for it.
+                link.start(Packing(Raised.of(error)), returning_self=True)
+        except OSError as error:
+            if not isinstance(error, LinkClosed):
+                logger.error("Cannot pass on the result of an offloaded job: %s", error)
             link.close()
             return
         if link.unsent:
