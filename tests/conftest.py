@@ -5,11 +5,17 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.denial import IS_DENIED, deny_linux_calls
 from tests.support.project import Project
 from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if IS_DENIED and not hasattr(config, "workerinput"):  # The processes of xdist inherit the filter.
+        deny_linux_calls()
 
 
 @pytest.fixture

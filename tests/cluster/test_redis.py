@@ -9,6 +9,8 @@ import trustme
 
 from supervisor import cluster
 from supervisor.cluster import state
+from supervisor.cluster.current import current_link
+from supervisor.ipc.cluster import Refusal
 from tests.cluster.backends import eventually, move_to_redis
 
 pytestmark = pytest.mark.outside
@@ -19,6 +21,43 @@ def server(redis_server):
     with cluster.local():
         move_to_redis(redis_server.url, lease=1.5)
         yield redis_server
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "READONLY You can't write against a read only replica.",
+        "ERR Error running script (call to f_0): @user_script:1: @user_script: 1: -READONLY You can't write",
+        "MASTERDOWN Link with MASTER is down",
+    ],
+    ids=["Redis 7", "Redis 6", "cut off"],
+)
+async def test_a_connection_to_a_replica_is_not_used_again(server, error):
+    async def connections_around_it():
+        pipeline = current_link().redis._pipeline
+        before = await pipeline.call("CLIENT", "ID")
+        with pytest.raises(Refusal):
+            await pipeline.run("return redis.error_reply(ARGV[1])", [], error)
+        return before, await pipeline.call("CLIENT", "ID")
+
+    before, after = asyncio.run_coroutine_threadsafe(connections_around_it(), current_link().loop).result()
+    assert before != after
+
+
+def test_a_retiring_worker_gives_up_its_locks_before_it_leaves_redis(project, redis_server):
+    holding = """
+    async def hold():
+        async with cluster.lock("door", timeout=None):
+            note("holding")
+            await asyncio.sleep(60)
+    """
+    project.write("v1", on_import=holding, startup="globals()['task'] = asyncio.create_task(hold())")
+    server = project.serve("--state", redis_server.url, "--state-lease", 60)
+    for count in (1, 2, 3):
+        project.wait_for("holding", count)
+        server.command("reload")
+    assert server.stop() == 0
+    assert [line for line in server.log.splitlines() if " INFO " not in line] == []
 
 
 async def test_an_outage_gives_errors_and_heals(server):

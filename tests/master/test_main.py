@@ -34,6 +34,35 @@ def test_a_template_that_dies_at_once_is_noticed_even_if_sigchld_came_ignored(pr
     server.wait_for_log("the template of release 1 failed: exit code 7")
 
 
+FAILING_ONCE = """
+import sys
+if "run" in sys.orig_argv:
+    from supervisor.master.control import ControlServer
+    from supervisor.master.lifecycle.actions import Promote
+    perform = ControlServer.perform
+    ControlServer.perform = lambda self, action: 1 / 0 if type(action) is Promote else perform(self, action)
+"""
+
+
+def test_an_error_in_one_action_is_logged_and_the_others_are_carried_out(project, folder):
+    (folder / "site").mkdir()
+    (folder / "site/sitecustomize.py").write_text(FAILING_ONCE)
+    server = project.serve(workers=2, env={"PYTHONPATH": f"{ROOT}:{folder}/site"})
+    server.command("reload")
+    assert server.json()["pid"] in [worker.pid for worker in server.wait_settled(2)]
+    wait_until(lambda: server.log.count("Internal error while handling Promote") == 4)
+
+
+def test_it_serves_from_a_folder_whose_name_is_not_utf8(project, folder):
+    project.write("v1", to=(name := os.fsdecode(b"caf\xe9")))
+    server = project.serve(cwd=folder / name)
+    server.json("/block?0.3")
+    server.command("reload")
+    wait_until(lambda: server.status().worst_offenders)
+    assert "caf\\udce9" in server.command("status").stdout
+    assert "expected UTF-8 text" in error_of("run", "shop:app", "--app-dir", name, cwd=folder)
+
+
 def test_admin_on_the_apps_own_address_is_named(folder):
     assert "--admin needs an address of its own" in error_of(
         "run", "a:b", "--port", "1", "--admin", "127.0.0.1:1", cwd=folder
@@ -50,7 +79,7 @@ def test_privileges_are_dropped_for_good_and_children_still_die_with_the_master(
     assert server.json("/env?HOME")["value"] == nobody.pw_dir
     assert (folder / "app.sock").stat().st_uid == nobody.pw_uid
     assert server.workers()[0].private_memory
-    children = wait_until(lambda: len(found := psutil.Process(server.pid).children()) == 2 and found)
+    children = wait_until(lambda: len(found := psutil.Process(server.pid).children()) == 3 and found)
     for process in (psutil.Process(server.pid), *children):
         assert (set(process.uids()), set(process.gids())) == ({nobody.pw_uid}, {nobody.pw_gid})
         with open(f"/proc/{process.pid}/status") as file:

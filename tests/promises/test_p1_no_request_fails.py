@@ -7,7 +7,6 @@ import subprocess
 import time
 from contextlib import ExitStack
 
-import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
@@ -151,14 +150,13 @@ def test_a_reload_closes_websockets_with_1012_spread_over_time(project):
 def test_surge_bounds_the_workers_alive_at_once(project):
     project.write("v1", shutdown="await asyncio.sleep(0.1)")
     server = project.serve("--surge", 1, workers=3)
-    master = psutil.Process(server.pid)
     reload = subprocess.Popen(
         [COMMAND, "reload", "--control", server.control], stdout=subprocess.PIPE, text=True
     )
     most = fewest = 3
     while reload.poll() is None:
         workers = server.status().workers
-        most = max(most, len(workers), len(master.children()) - 2)  # Less the two templates.
+        most = max(most, len(workers), len(server.descendants("supervisor: worker")))
         fewest = min(fewest, sum(worker.state == "serving" for worker in workers))
     assert (fewest, most, reload.returncode) == (3, 4, 0)
     assert "is ready (3 of 3)" in reload.communicate()[0]

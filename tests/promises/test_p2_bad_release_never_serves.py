@@ -1,10 +1,12 @@
 """P2: a release that does not start never replaces one that serves."""
 
+import os
 import signal
 
 import pytest
 
 from tests.support.clients import Traffic
+from tests.support.denial import cause
 from tests.support.server import wait_until
 
 BROKEN = {
@@ -26,6 +28,8 @@ def test_p2_broken_releases_fail_the_reload_and_the_old_one_serves_on(project, f
             project.write("broken", **code)
             result = server.command("reload", check=False)
             assert result.returncode == 1
+            if code.get("on_import") == "os._exit(3)" and not flags:
+                words = [cause(*words)]
             assert [word for word in words if word not in result.stderr] == []
             assert [worker.pid for worker in server.wait_settled(2)] == pids
         assert "answered 500" in server.command("status").stdout
@@ -35,6 +39,62 @@ def test_p2_broken_releases_fail_the_reload_and_the_old_one_serves_on(project, f
     assert traffic.failures == []
     assert traffic.versions == {"v1", "v2"}
     assert server.status().last_reload_error is None
+
+
+RAISING = """
+async def app(scope, receive, send):
+    if scope["type"] == "lifespan":
+        {before}
+        await receive()
+        {after}
+        await send({{"type": "lifespan.startup.complete"}})
+        await receive()
+"""
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_p2_a_lifespan_that_raises_never_replaces_one_that_completed(project, moment):
+    code = {"before": "", "after": ""} | {moment: "open('database')"}
+    (project.folder / "shop.py").write_text(RAISING.format(**code))
+    (database := project.folder / "database").touch()
+    server = project.serve()
+    database.unlink()
+    result = server.command("reload", check=False)
+    assert result.returncode == 1 and "No such file or directory: 'database'" in result.stderr
+    # Nor does it take the place of a worker that has crashed.
+    os.kill(server.workers()[0].pid, signal.SIGKILL)
+    server.wait_for_log("Worker 0 of release 1 did not start: lifespan start-up failed")
+    status = server.command("status", check=False)
+    assert (status.returncode, status.stderr) == (1, "Error: no worker is serving: the server is down\n")
+    assert "shop:app is down" in status.stdout
+    database.touch()
+    server.wait_settled(1)
+    (project.folder / "shop.py").write_text("async def app(scope, receive, send): pass")
+    server.command("reload")
+
+
+@pytest.mark.parametrize("answer", ["500", "503", "time.sleep(0.2) or 503"])
+def test_the_ready_path_keeps_no_slot_of_the_serving_release_empty(project, answer):
+    project.write("v1", ready=f"({answer}) if os.path.exists('outage') else 200")
+    server = project.serve("--ready-path", "/ready")
+    (project.folder / "outage").touch()
+    os.kill(pid := server.workers()[0].pid, signal.SIGKILL)
+    wait_until(lambda: server.status().restarts)
+    assert server.json()["pid"] != pid
+    server.command("scale", 2)
+    server.wait_for_log("serving all the same")
+
+
+def test_a_successor_that_waits_for_the_ready_path_serves_once_its_slot_is_empty(project):
+    project.write("v1", ready="note('asked') or 503 if os.path.exists('outage') else 200")
+    server = project.serve("--ready-path", "/ready")
+    (project.folder / "outage").touch()
+    os.kill(old := server.workers()[0].pid, signal.SIGTERM)
+    successor = project.wait_for("asked", 15)[0]
+    assert server.json()["pid"] == old
+    os.kill(old, signal.SIGKILL)
+    wait_until(lambda: server.status().restarts)
+    assert server.json()["pid"] == successor
 
 
 def test_p2_a_start_up_that_hangs_fails_the_reload_with_its_stack(project):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.clients import ask, begin
+from tests.support.denial import cause
 from tests.support.server import is_running, wait_until
 
 
@@ -34,8 +35,8 @@ def test_p3_a_crash_spares_other_connections_and_the_slot_is_refilled(project):
     wait_until(lambda: server.status().workers[0].restarts)
     replacement, _ = server.wait_settled(2)
     assert [ask(connection)["version"] for connection in spared] == ["v1"] * 4
-    assert (replacement.slot, replacement.restarts, replacement.last_exit) == (0, 1, "signal SIGSEGV")
-    server.wait_for_log("Worker 0 of release 1 died: signal SIGSEGV; replacing it now")
+    assert (replacement.slot, replacement.restarts, replacement.last_exit) == (0, 1, cause("signal SIGSEGV"))
+    server.wait_for_log(f"Worker 0 of release 1 died: {cause('signal SIGSEGV')}; replacing it now")
 
 
 def test_repeated_crashes_back_off_and_a_server_that_has_served_keeps_trying(project):
@@ -44,7 +45,7 @@ def test_repeated_crashes_back_off_and_a_server_that_has_served_keeps_trying(pro
     server = project.serve("--preload")
     project.gate().touch()
     server.wait_for_log(r"in 0\.8 s")
-    assert re.findall(r"signal SIGABRT; replacing it (now|in \S+)", server.log)[:5] == [
+    assert re.findall(rf"{cause('signal SIGABRT')}; replacing it (now|in \S+)", server.log)[:5] == [
         "now",
         "in 0.1",
         "in 0.2",
@@ -69,9 +70,7 @@ def test_a_server_that_never_becomes_ready_exits_with_one_error_and_no_child(pro
 def test_workers_outlive_their_template_and_a_new_one_is_started(project):
     server = project.serve(workers=2)
     first, second = server.workers()
-    [template] = [
-        each for each in psutil.Process(server.pid).children() if "template" in " ".join(each.cmdline())
-    ]
+    [template] = server.descendants("template")
     template.kill()
     os.kill(first.pid, signal.SIGKILL)
     wait_until(lambda: server.status().workers[0].restarts)

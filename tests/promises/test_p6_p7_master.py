@@ -8,7 +8,8 @@ import socket
 import psutil
 import pytest
 
-from tests.support.clients import begin
+from tests.support.clients import ask, begin
+from tests.support.denial import IS_DENIED
 from tests.support.server import is_running, wait_until
 
 
@@ -45,28 +46,58 @@ def test_p7_killing_the_master_ends_every_process_and_frees_the_port(project):
     project.write("v2", on_import="note('importing'); time.sleep(60)")
     server.signal(signal.SIGHUP)
     project.wait_for("importing", 2)
-    children = [child.pid for child in psutil.Process(server.pid).children(recursive=True)]
-    assert len(children) == 6
+    children = [child.pid for child in server.descendants()]
+    assert len(children) == 7
     server.signal(signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, [server.pid, *children])))
     socket.create_server((server.host, server.port)).close()
     stuck.close()
 
 
-def test_a_process_that_the_app_forks_holds_no_port_and_can_be_terminated(project):
-    project.write("v1", startup="os.fork() or (note('forked'), time.sleep(60), os._exit(0))")
+STARTS_OTHERS = """
+import signal, subprocess
+def start_others():
+    if os.fork() == 0:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        note("other")
+        time.sleep(60)
+        os._exit(0)
+    subprocess.Popen(["sh", "-c", 'echo other $$ >>"$NOTES"; exec sleep 60'])
+    return 200
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
+def test_p7_what_the_app_starts_outlasts_a_reload_and_ends_with_the_master(project, number):
+    project.write("v1", on_import=STARTS_OTHERS, ready="start_others()")
     server = project.serve()
-    [forked] = project.wait_for("forked")
-    assert server.stop() == 0
-    socket.create_server((server.host, server.port)).close()
-    os.kill(forked, signal.SIGTERM)
-    wait_until(lambda: not is_running(forked))
+    server.json("/ready")
+    others = project.wait_for("other", 2)
+    server.command("reload")
+    server.wait_settled(1)
+    assert all(map(is_running, others))
+    os.killpg(server.pid, number)
+    server.wait()
+    wait_until(lambda: not any(map(is_running, others)))
 
 
-def test_each_process_is_the_masters_child_and_has_a_title(project):
+def test_a_process_that_the_app_forks_holds_no_port_and_no_client(project):
+    project.write("v1", on_import=STARTS_OTHERS, ready="start_others()")
+    server = project.serve()
+    connection = server.http()
+    os.kill(ask(connection, "/ready")["pid"], signal.SIGKILL)
+    assert connection.sock.recv(1) == b""
+    for pid in project.wait_for("other", 2):
+        assert psutil.Process(pid).net_connections("tcp") == []
+
+
+def test_each_process_has_a_title_and_is_the_masters_child_if_it_may_adopt(project):
     server = project.serve(workers=2)
     master = psutil.Process(server.pid)
-    assert sorted(" ".join(each.cmdline()).strip() for each in [master, *master.children()]) == [
+    assert len(master.children()) == (2 if IS_DENIED else 4)
+    titles = [" ".join(each.cmdline()).strip() for each in [master, *server.descendants()]]
+    assert sorted(title[title.index("supervisor: ") :] for title in titles) == [
+        "supervisor: guard",
         "supervisor: master shop:app",
         "supervisor: template 1 shop:app",
         "supervisor: worker 0 shop:app",

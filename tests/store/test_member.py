@@ -102,6 +102,22 @@ async def test_p9_tiny_messages_for_a_frozen_subscriber_take_no_more_memory_than
     assert payloads[1:] == [b"%d" % number for number in range(3000)]
 
 
+async def test_replies_and_messages_for_a_subscriber_that_lags_take_turns(join):
+    lagging, publisher = join(), join()
+    await publisher.state.set("large", bytes(MIB // 4))
+    await lagging.claim(wire.Subscribe, "topic")
+    lagging.channel.pause_reading()
+    for number in range(800):
+        await publisher.call(wire.Publish, "topic", b"%10000d" % number)
+    lagging.channel.resume_reading()
+    await lagging.state.get("small")
+    assert lagging.events.qsize() < 100
+    replies = [lagging.call(wire.Get, "large") for _ in range(1000)]
+    assert [int((await lagging.events.get()).payload) for _ in range(800)] == list(range(800))
+    assert not replies[-1].done()
+    await asyncio.gather(*replies)
+
+
 async def test_a_peer_that_closes_while_it_is_paused_is_noticed(join):
     peer = join()
     await peer.state.set("large", bytes(MIB))

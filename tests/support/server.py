@@ -47,6 +47,7 @@ class Server:
         self, app, *flags, workers=1, bind="127.0.0.1:0", cwd=ROOT, env=None, command=COMMAND, **popen
     ):
         self.folder = Path(tempfile.mkdtemp(prefix="sv"))
+        self.cwd = Path(cwd)
         self.control = str(self.folder / "control.sock")
         arguments = [command, "run", app, "--control", self.control, *map(str, flags)]
         arguments += ["--workers", str(workers)] if workers else []
@@ -56,8 +57,8 @@ class Server:
                 arguments,
                 cwd=cwd,
                 env=os.environ | {"PWD": str(cwd)} | (env or {}),
-                start_new_session=True,
-                **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | popen,
+                **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, "start_new_session": True}
+                | popen,
             )
         self.pid = self.process.pid
 
@@ -101,6 +102,17 @@ class Server:
 
     def workers(self, state="serving"):
         return [worker for worker in self.status().workers if worker.state == state]
+
+    def descendants(self, title=""):
+        """Those with this in their title. Groups also find the ones that the master may not adopt."""
+        groups = {each.pid for each in psutil.Process(self.pid).children()}
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if process.pid in groups or os.getpgid(process.pid) in groups:
+                    if is_running(process.pid) and title in " ".join(process.cmdline()):
+                        found.append(process)
+        return found
 
     def wait_settled(self, count):
         """Wait until `count` workers serve and there is no other; return them."""
@@ -148,7 +160,7 @@ class Server:
         return self.wait()
 
     def close(self):
-        # The group is the session that this object started.
+        # The group is the session that this object started. The master's guard ends the others.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         self.process.wait()

@@ -1,6 +1,7 @@
 """What a release pins, with and without --preload."""
 
 import os
+import py_compile
 import shutil
 import signal
 import socket
@@ -9,6 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.support.commands import supervisor
 from tests.support.server import wait_until
 
 
@@ -66,6 +68,29 @@ def test_a_reload_sees_a_save_of_the_same_size_in_the_same_second(project):
     server.command("reload")
     server.wait_settled(1)
     assert server.json()["version"] == "v2"
+
+
+def test_no_file_of_the_app_is_deleted_or_changed(project, folder):
+    def contents():
+        return {
+            path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != "notes"
+        }
+
+    (folder / "helper.py").write_text("name = 'helper'")
+    py_compile.compile(folder / "helper.py")
+    project.write("v1", on_import="import helper")
+    py_compile.compile(folder / "shop.py", folder / "shop.pyc")
+    (folder / "shop.py").unlink()
+    before = contents()
+    assert supervisor("check", "shop:app", cwd=folder).returncode == 0
+    project.serve(env={"PYTHONDONTWRITEBYTECODE": ""}).command("reload")
+    assert contents() == before
+
+
+def test_a_source_that_has_settled_is_cached_as_usual(project, folder):
+    os.utime(folder / "shop.py", (1, 1))
+    project.serve(env={"PYTHONDONTWRITEBYTECODE": ""})
+    assert list(folder.glob("__pycache__/shop.*.pyc"))
 
 
 def test_with_preload_a_crashed_worker_comes_back_though_the_code_on_disk_is_broken(project):

@@ -1,5 +1,6 @@
 """The lifecycle's policy, on a fake clock."""
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -84,6 +85,21 @@ def test_recycling_waits_while_three_workers_of_the_slot_still_drain():
         world.wait(2, {worker.id: Sample(0, 0, None) for worker in world.workers()})
         world.settle(finish_draining=False)
     assert len(world.workers("draining")) == 3
+    assert "is due to be recycled, since it has served for" in world.log
+
+
+@pytest.mark.parametrize("surge", [None, 1])
+def test_streams_cannot_keep_a_worker_that_is_over_its_memory(surge):
+    world = World(workers=1, max_memory=100, surge=surge).settle()
+    for _ in range(4 if surge is None else 2):
+        for memory in (50, 200):
+            world.wait(1, {worker.id: Sample(0, 0, memory) for worker in world.workers("serving")})
+        world.settle(finish_draining=False)
+    first = min(world.workers("draining"), key=lambda each: each.deadline)
+    assert first.deadline <= world.now + world.settings.graceful_timeout
+    assert "to hold --max-memory, worker 0 of release 1 has 25 s left" in world.log
+    world.exit(first)
+    assert world.workers("starting")
 
 
 def test_in_development_a_first_release_that_fails_waits_for_the_next():
@@ -122,9 +138,9 @@ class AnyOrder(RuleBasedStateMachine):
         self.world.send(events.ScaleAsked(workers))
 
     @precondition(lambda self: len(self.world.history) > 40)
-    @rule(at_once=st.booleans())
-    def stop(self, at_once):
-        self.world.send(events.StopAsked(at_once))
+    @rule(at_once=st.booleans(), quickly=st.booleans())
+    def stop(self, at_once, quickly):
+        self.world.send(events.StopAsked(at_once, quickly))
 
     @rule(data=st.data())
     def become_ready(self, data):

@@ -167,3 +167,24 @@ def test_promtool_finds_no_fault(project, watched):
         ["promtool", "check", "metrics"], input=admin.get("/metrics")[1], text=True, capture_output=True
     )
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
+
+
+def test_a_histogram_stays_cumulative_when_a_reload_changes_its_buckets(project, watched):
+    project.write("v1", on_import=APP_METRICS, ready="order()")
+    server, admin = watched()
+    server.request("/ready")
+    project.write("v2", on_import=APP_METRICS.replace("[1, 10]", "[2, 7, 20]"), ready="order()")
+    server.command("reload")
+    server.wait_settled(1)
+    server.request("/ready")
+    metrics = wait_until(lambda: (found := admin.metrics())["order_size_count",] == 2 and found)
+    buckets = [(key[1], count) for key, count in metrics.items() if key[0] == "order_size_bucket"]
+    assert buckets == [("1.0", 0), ("2.0", 0), ("7.0", 1), ("10.0", 2), ("20.0", 2), ("+Inf", 2)]
+
+
+def test_odd_metrics_of_the_app_cost_no_worker(project, watched):
+    odd = 'from prometheus_client import Gauge; Gauge("g", None, ["file"]).labels("caf\\udce9").set(1)'
+    project.write("v1", on_import=odd)
+    server, admin = watched()
+    wait_until(lambda: ("g", "caf\\udce9", "0") in admin.metrics())
+    assert server.status().restarts == 0
