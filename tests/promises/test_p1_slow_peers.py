@@ -11,7 +11,7 @@ import pytest
 
 from tests.protocols.http2 import client as http2
 from tests.protocols.tls.certificates import write_certificate
-from tests.support.denial import IS_DENIED
+from tests.support.denial import tells_unsent_bytes
 from tests.support.server import wait_until
 from tests.support.slow import NarrowLink, download_slowly, read_slowly, send_slowly
 from tests.support.wire import BINARY, CLOSE, TEXT, CutShort, Wire, frame, open_websocket, post, request
@@ -40,7 +40,7 @@ def start(project, tls):
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM], ids=["reload", "stop"])
 def test_p1_slow_transfers_outlast_their_worker(project, start, tls, number):
-    if IS_DENIED and number == signal.SIGTERM:
+    if number == signal.SIGTERM and not tells_unsent_bytes():
         pytest.skip("a stop waits for a slow reader only if the kernel tells of it")
     server = start()
     link = NarrowLink(server, tls=tls)
@@ -134,7 +134,7 @@ def test_an_early_answer_reaches_a_client_that_reads_only_once_it_has_sent_all(s
     )
 
 
-@pytest.mark.skipif(IS_DENIED, reason="the kernel has to tell what it holds")
+@pytest.mark.skipif(not tells_unsent_bytes(), reason="the kernel has to tell what it holds")
 def test_no_deadline_runs_while_a_client_is_still_reading(start, tls):
     server = start("--timeout-keep-alive", 1, "--ws-ping-interval", 0.5, "--ws-ping-timeout", 1)
     link = NarrowLink(server, tls=tls)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.clients import ask, begin
-from tests.support.denial import IS_DENIED
+from tests.support.denial import can_adopt
 from tests.support.server import is_running, wait_until
 
 
@@ -94,7 +94,7 @@ def test_a_process_that_the_app_forks_holds_no_port_and_no_client(project):
 def test_each_process_has_a_title_and_is_the_masters_child_if_it_may_adopt(project):
     server = project.serve(workers=2)
     master = psutil.Process(server.pid)
-    assert len(master.children()) == (2 if IS_DENIED else 4)
+    assert len(master.children()) == (4 if can_adopt() else 2)
     titles = [" ".join(each.cmdline()).strip() for each in [master, *server.descendants()]]
     assert sorted(title[title.index("supervisor: ") :] for title in titles) == [
         "supervisor: guard",

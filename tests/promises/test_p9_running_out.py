@@ -15,7 +15,6 @@ import pytest
 
 from tests.support.clients import begin
 from tests.support.commands import error_of
-from tests.support.denial import IS_DENIED
 from tests.support.namespaces import command_for_any_user
 from tests.support.server import wait_until
 from tests.support.wire import Wire, request
@@ -89,7 +88,7 @@ def test_p9_clients_cannot_take_the_last_descriptors_of_the_app_or_the_master(pr
         assert survives_a_reload_and_a_crash(server)
 
 
-@pytest.mark.skipif(IS_DENIED or os.geteuid() != 0, reason="it needs a user of its own")
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs a user of its own")
 def test_p9_a_reload_waits_out_another_program_that_holds_all_descriptors_in_flight(serve_as_user):
     server = serve_as_user()
     hoard = (

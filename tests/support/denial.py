@@ -9,8 +9,11 @@ import os
 import socket
 import termios
 
+from supervisor.protocols.connection import unsent_bytes
+
 IS_DENIED = bool(os.environ.get("DENY_LINUX_CALLS"))
 
+_PR_GET_CHILD_SUBREAPER = 37
 _ALLOW, _FAIL_WITH, _MASKED_EQUAL = 0x7FFF0000, 0x00050000, 7
 # Each has a call, its error, and the arguments, by position, that it is denied for.
 _DENIED = [
@@ -35,9 +38,22 @@ class _Comparison(ctypes.Structure):
     )
 
 
+def can_adopt():
+    return ctypes.CDLL(None).prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(ctypes.c_int())) == 0
+
+
+def tells_unsent_bytes():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as sock,
+    ):
+        sock.send(bytes(2**24), socket.MSG_DONTWAIT)
+        return unsent_bytes(sock) > 0
+
+
 def cause(real):
     """How the master says that a worker ended. Only a worker's parent learns the real cause."""
-    return "this system does not tell how" if IS_DENIED else real
+    return real if can_adopt() else "this system does not tell how"
 
 
 def deny_linux_calls():
@@ -52,4 +68,4 @@ def deny_linux_calls():
         array = (_Comparison * len(tests))(*tests)
         assert seccomp.seccomp_rule_add_array(rules, _FAIL_WITH | error, call, len(tests), array) == 0
     assert seccomp.seccomp_load(rules) == 0
-    assert ctypes.CDLL(None).prctl(0) == -1
+    assert not can_adopt() and not tells_unsent_bytes()

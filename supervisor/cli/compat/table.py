@@ -16,7 +16,11 @@ BOTH = [
     ours("--backlog"),
     ours("--reload", "A save takes the path of a real reload. Needs watchfiles."),
     ours("--root-path", "As in uvicorn, it is put in front of the path that arrives."),
-    ours("--forwarded-allow-ips", "The path of a socket stands for `unix`.", to.trusted_peers),
+    ours(
+        "--forwarded-allow-ips",
+        "The path of a socket stands for `unix`. With `*`, the rightmost public address wins.",
+        to.trusted_peers,
+    ),
     ours(
         "--log-level",
         "`trace` is `debug`.",
