@@ -30,7 +30,8 @@ class Chaos:
         self.cut = []
         """The client's port of each connection that a killed worker held, and when."""
         self.killed = set()
-        self.pool_kills = []
+        self.lost_jobs = []
+        """A killed pool process may cost each of its callers the one job that it had taken."""
         self.steps = 0
 
     def step(self):
@@ -56,9 +57,11 @@ class Chaos:
                 process.kill()
 
     def kill_in_pool(self):
-        for pid in self.one_of(self.server.status().offload.processes):
+        for pid in self.one_of(
+            each for each in self.server.status().offload.processes if each.state == "serving"
+        ):
             with contextlib.suppress(ProcessLookupError):
-                self.pool_kills.append(time.monotonic())
+                self.lost_jobs += [(name, time.monotonic()) for name in ("offloaded_call", "offloaded_route")]
                 os.kill(pid, signal.SIGKILL)
 
     def freeze(self):
@@ -85,10 +88,13 @@ class Chaos:
         return self.server.status().wanted_workers
 
     def explains(self, failure):
-        if any(port == failure.port and 0 < failure.at - at < NOTICED_WITHIN for port, at in self.cut):
-            return True
-        is_lost_job = failure.client.startswith("offloaded") and "status 500" in failure.error
-        return is_lost_job and any(0 < failure.at - at < NOTICED_WITHIN for at in self.pool_kills)
+        """A kill accounts for one failure of each client that it hit, and is then used up."""
+        for losses, victim in ((self.cut, failure.port), (self.lost_jobs, failure.client)):
+            for loss in losses:
+                if loss[0] == victim and 0 < failure.at - loss[1] < NOTICED_WITHIN:
+                    losses.remove(loss)
+                    return True
+        return False
 
     def calm(self):
         """Return the master's memory and descriptors with a good release at rest."""

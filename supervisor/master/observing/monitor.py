@@ -1,7 +1,7 @@
 """Watches workers from outside: their pulse on the scoreboard, and their CPU and memory."""
 
 import asyncio
-from contextlib import suppress
+import logging
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ import psutil
 
 from supervisor.master.children import Children
 from supervisor.master.lifecycle.events import Sample
+
+logger = logging.getLogger("supervisor")
 
 INTERVAL = 0.1
 _PULSE_PERIOD = 0.25
@@ -50,6 +52,7 @@ class Monitor:
         self._loop = loop
         self._children = children
         self.watch_memory = watch_memory
+        self._has_warned = False
         self._sampled_at = self._measured_at = loop.time()
         self._measuring: asyncio.Task[None] | None = None
 
@@ -90,7 +93,11 @@ class Monitor:
         pids = {process.id: process.pid for process in self._children.seated.values() if process.pid}
         serving = {process.id for process in self._children.seated.values() if process.is_promoted}
         # In a thread: private memory takes a walk of the page tables, under a lock that the worker may hold.
-        for child, usage in (await asyncio.to_thread(_read_usage, pids)).items():
+        found, obstacle = await asyncio.to_thread(_read_usage, pids)
+        if obstacle and self.watch_memory and not self._has_warned:
+            self._has_warned = True
+            logger.warning("--max-memory cannot hold, since a worker's memory cannot be read: %r", obstacle)
+        for child, usage in found.items():
             self.vitals(child).record(usage, self._loop.time(), child in serving)
 
 
@@ -104,10 +111,15 @@ def _read_memory(process: psutil.Process) -> tuple[int, int]:
     return memory.rss, memory.uss or memory.rss
 
 
-def _read_usage(pids: dict[int, int]) -> dict[int, Usage]:
-    found = {}
+def _read_usage(pids: dict[int, int]) -> tuple[dict[int, Usage], Exception | None]:
+    """What could be read, and why the rest could not."""
+    found, obstacle = {}, None
     for child, pid in pids.items():
-        with suppress(psutil.Error, OSError):
+        try:
             process = psutil.Process(pid)
             found[child] = Usage(sum(process.cpu_times()[:2]), *_read_memory(process))
-    return found
+        except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            pass  # It has exited meanwhile.
+        except (psutil.Error, OSError) as error:
+            obstacle = error
+    return found, obstacle

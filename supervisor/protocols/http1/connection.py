@@ -31,6 +31,7 @@ class Snapshot(NamedTuple):
     """After a PROXY header, this and `server` are not the socket's own addresses."""
     server: Peer
     used: bool
+    is_slow_reader: bool
     ticks_left: int
     unread: bytes
     """Pipelined requests that were read and not begun."""
@@ -83,11 +84,13 @@ class HttpConnection(Responder):
 
     def snapshot(self) -> Snapshot:
         ticks_left = self.deadline - self.host.ticks
-        return Snapshot(self.client, self.server, self.used, ticks_left, bytes(self._backlog))
+        return Snapshot(
+            self.client, self.server, self.used, self.is_slow_reader, ticks_left, bytes(self._backlog)
+        )
 
     def restore(self, snapshot: Snapshot) -> None:
         """Call this before the connection gets its transport."""
-        self.used = snapshot.used
+        self.used, self.is_slow_reader = snapshot.used, snapshot.is_slow_reader
         self._backlog += snapshot.unread
         # A request that came during the move must be read before the time is up.
         self.deadline = self.host.ticks + max(snapshot.ticks_left, 2)
