@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import sys
 
 IS_DARWIN = os.uname().sysname == "Darwin"
 """For two faults of macOS that no trial could find safely: one crashes the process, the other comes late."""
@@ -10,7 +11,23 @@ IS_DARWIN = os.uname().sysname == "Darwin"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
-_prctl = getattr(ctypes.CDLL(None), "prctl", None)
+_SIGNAL_STACK_BYTES = 512 * 1024
+
+_libc = ctypes.CDLL(None)
+_prctl = getattr(_libc, "prctl", None)
+
+
+class _SignalStack(ctypes.Structure):
+    _rest = (("flags", ctypes.c_int), ("size", ctypes.c_size_t))
+    _fields_ = (("start", ctypes.c_void_p), *(_rest if sys.platform == "linux" else reversed(_rest)))
+
+
+def widen_signal_stack() -> None:
+    """Signals that come together nest on one stack, and five overflow the one that faulthandler sets up."""
+    _libc.malloc.restype = ctypes.c_void_p
+    # It is never freed, since a signal may come at any time. Its pages cost nothing until they are used.
+    if start := _libc.malloc(ctypes.c_size_t(_SIGNAL_STACK_BYTES)):
+        _libc.sigaltstack(ctypes.byref(_SignalStack(start=start, size=_SIGNAL_STACK_BYTES)), None)
 
 
 def adopt_orphans() -> None:

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Callable
 
+from supervisor.ipc import kernel
 from supervisor.ipc.signals import SCALE_SIGNALS, STOP_SIGNALS
 from supervisor.ipc.terminal import is_background_job
 from supervisor.master.groups import Groups
@@ -33,6 +34,7 @@ class Signals:
         self._report = report
         self._scale_by = scale_by
         self._is_stopping = False
+        kernel.widen_signal_stack()
         for number in STOP_SIGNALS:
             loop.add_signal_handler(number, self._stop)
         loop.add_signal_handler(signal.SIGQUIT, report, events.StopAsked(quickly=True))

@@ -41,6 +41,22 @@ def test_signals_that_are_not_for_them_harm_no_process(project):
     assert psutil.STATUS_STOPPED not in [process.status() for process in family]
 
 
+@pytest.mark.parametrize("role", ["master", "worker"])
+def test_signals_that_arrive_together_crash_nothing(project, role):
+    server = project.serve(env={"PYTHONFAULTHANDLER": "1"})
+    process = psutil.Process(server.pid if role == "master" else server.workers()[0].pid)
+    process.suspend()
+    wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+    for name in ("USR1", "USR2", "HUP", "INT", "QUIT", "TERM"):
+        process.send_signal(signal.Signals[f"SIG{name}"])
+    process.resume()
+    if role == "worker":
+        server.wait_for_log("(?i)worker 0 of release 1")
+        server.signal(signal.SIGTERM)
+    assert server.wait() != -signal.SIGSEGV
+    assert "SIGSEGV" not in server.log
+
+
 @pytest.mark.parametrize("title", ["template", "guard"])
 def test_a_stopped_template_is_replaced_and_so_is_a_killed_guard(project, title):
     server = project.serve()

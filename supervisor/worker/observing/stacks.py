@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from types import FrameType
 
+from supervisor.ipc import kernel
 from supervisor.ipc.messages import STACK_BEGIN, STACK_END, STACK_SIGNAL
 from supervisor.worker.observing.frames import outward, request_of
 
@@ -32,6 +33,7 @@ def answer_on(pipe: int) -> None:
     # GIL, but cannot name the request, nor safely read threads that are running.
     signal.signal(STACK_SIGNAL, lambda _, frame: _report(pipe, frame))
     faulthandler.register(STACK_SIGNAL, pipe, all_threads=False, chain=True)
+    kernel.widen_signal_stack()
 
 
 def _report(pipe: int, interrupted: FrameType | None) -> None:
