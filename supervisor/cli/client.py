@@ -9,7 +9,7 @@ from typing import TypeVar
 import click
 
 from supervisor.ipc.control_client import Client, ControlError
-from supervisor.settings import StartupError, variable
+from supervisor.settings import StartupError, parse_options, variable
 from supervisor.settings.files import default_config, read_config
 
 __all__ = ["Client", "ControlError", "control_option"]
@@ -32,8 +32,8 @@ def _configured_control() -> str | None:
 
 
 def _control_in(config: str) -> str | None:
-    path = read_config(Path(config)).get("control")
-    return path if isinstance(path, str) else None
+    given = {"control": read_config(Path(config)).get("control")}
+    return parse_options(given, lambda name: f"{name} in {config}").get("control")
 
 
 def control_option(command: Command) -> Command:

@@ -4,8 +4,7 @@ import io
 import os
 import re
 import stat
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +37,14 @@ def normal(key: str) -> str:
 
 def default_config() -> str | None:
     """The file in the working folder that the command reads when none is named."""
-    names = [f"{TABLE}.toml"]
-    with suppress(OSError):
-        names += sorted(each for each in os.listdir() if normal(each) == normal(names[0]))
-    if found := [each for each in names if os.path.lexists(each)]:
+    usual = f"{TABLE}.toml"
+    try:
+        found = sorted(each for each in os.listdir() if normal(each) == normal(usual))
+    except OSError:  # A folder may let its files be read, but not listed.
+        found = [usual] if os.path.lexists(usual) else []
+    if len(found) > 1:
+        raise StartupError(f"there are two config files, {found[0]} and {found[1]}: keep one")
+    if found:
         return found[0]
     return "pyproject.toml" if _may_hold_settings(Path("pyproject.toml")) else None
 
@@ -59,11 +62,15 @@ def _may_hold_settings(pyproject: Path) -> bool:
         document = _parse(pyproject)
     except StartupError:
         return bool(re.search(rb"""(?i)(\[ *|tool[]\s."']+)asgi.?supervisor[ "']*[].=]""", content))
-    return any(
-        _OUR_TABLE(key)
-        for table in (document, *_tables(document, "tool"), *_tables(document, "tools"))
-        for key in table
-    )
+    return any(re.fullmatch(r"(?i)((.*\.)?tools?\.)?asgi.?supervisor", each) for each in _paths(document))
+
+
+def _paths(table: dict[str, Any], depth: int = 4) -> Iterator[str]:
+    """Each key as a dotted path, so that a table of ours is found when it is misplaced too."""
+    for key, value in table.items():
+        yield key
+        if depth > 1 and isinstance(value, dict):
+            yield from (f"{key}.{rest}" for rest in _paths(value, depth - 1))
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -67,8 +67,10 @@ class Sources:
 
 def _environment() -> dict[str, str]:
     """An empty setting counts as not set, so it must not hide the env file's."""
-    ours = (VARIABLE_PREFIX, *_CUSTOMARY_VARIABLES.values())
-    return {name: value for name, value in os.environ.items() if value or not name.startswith(ours)}
+    ours = tuple(map(files.normal, (VARIABLE_PREFIX, *_CUSTOMARY_VARIABLES.values())))
+    return {
+        name: value for name, value in os.environ.items() if value or not files.normal(name).startswith(ours)
+    }
 
 
 def _merge(layers: list[_Layer]) -> tuple[dict[str, Any], dict[str, str]]:

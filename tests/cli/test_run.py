@@ -89,6 +89,8 @@ def test_commands_use_the_control_socket_of_the_config_file(project, folder):
     (folder / "live.toml").write_text(f'control = "{server.control}"')
     assert "is serving" in supervisor("status", "--config", "live.toml", cwd=folder).stdout
     assert "cannot read the config file" in error_of("status", "--config", "lost.toml", cwd=folder)
+    (folder / "bad.toml").write_text(r'control = "a\u0000"')
+    assert "for control in bad.toml" in error_of("status", "--config", "bad.toml", cwd=folder)
     (folder / "live.toml").rename(folder / "asgi-supervisor.toml")
     assert supervisor("stop", cwd=folder).stdout.endswith("Stopped\n")
     assert server.wait() == 0

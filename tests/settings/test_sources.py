@@ -118,9 +118,11 @@ def test_letter_case_and_dashes_mean_nothing(read):
 
 
 def test_an_empty_variable_does_not_hide_the_env_files(read):
-    empty = {"ASGI_SUPERVISOR_PORT": "", "WEB_CONCURRENCY": ""}
-    settings = read(env_file="ASGI_SUPERVISOR_PORT=1\nWEB_CONCURRENCY=3", variables=empty).settings
-    assert (settings.port, settings.workers) == (1, 3)
+    empty = {"ASGI_SUPERVISOR_PORT": "", "WEB_CONCURRENCY": "", "asgi_supervisor_surge": ""}
+    settings = read(
+        env_file="ASGI_SUPERVISOR_PORT=1\nWEB_CONCURRENCY=3\nasgi_supervisor_surge=2", variables=empty
+    ).settings
+    assert (settings.port, settings.workers, settings.surge) == (1, 3, 2)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +138,8 @@ def test_an_empty_variable_does_not_hide_the_env_files(read):
         ("[tool.asgi-supervisor]\nport = 5 # é", "latin-1", "not UTF-8"),
         ("[asgi-supervisor]\nport = 5", "utf-8", r"no \[tool.asgi-supervisor\] table"),
         ("[tools.asgi-supervisor]\nport = 5", "utf-8", r"no \[tool.asgi-supervisor\] table"),
+        ("[tool.asgi.supervisor]\nport = 5", "utf-8", r"no \[tool.asgi-supervisor\] table"),
+        ("[project]\ntool.asgi-supervisor.port = 5", "utf-8", r"no \[tool.asgi-supervisor\] table"),
         ('[tool.poetry.dependencies]\nasgi-supervisor = "*"', "utf-8", None),
     ],
 )
@@ -155,3 +159,6 @@ def test_the_default_file(read, folder):
     assert read(config=default_config()).settings.port == 5
     (folder / "asgi-supervisor.toml").write_text("port = 6")
     assert read(config=default_config()).settings.port == 6
+    (folder / "asgi_supervisor.toml").write_text("port = 7")
+    with pytest.raises(StartupError, match="two config files"):
+        default_config()
