@@ -10,11 +10,12 @@ import socket
 import struct
 import time
 import zlib
+from typing import NamedTuple
 
 from supervisor.ipc import descriptors
 from supervisor.settings import Settings
 
-_SENT_AT = struct.Struct("d")
+_STAMP = struct.Struct("dQ")
 _LONGEST_NOTE = 1024
 _HEADROOM = 8
 
@@ -25,6 +26,11 @@ def entry_rules(settings: Settings) -> int:
     return zlib.crc32(repr((bool(settings.ssl_certfile), trusted)).encode()) + 1
 
 
+class Stamp(NamedTuple):
+    sent_at: float
+    release: int
+
+
 class HandoffQueue:
     def __init__(self, sender: socket.socket, receiver: socket.socket) -> None:
         self.sender = sender
@@ -32,9 +38,9 @@ class HandoffQueue:
         sender.setblocking(False)
         receiver.setblocking(False)
 
-    def put(self, note: bytes, carried: list[int]) -> None:
+    def put(self, release: int, note: bytes, carried: list[int]) -> None:
         """Raises OSError if the kernel has no room."""
-        socket.send_fds(self.sender, [_SENT_AT.pack(time.monotonic()), note], carried)
+        socket.send_fds(self.sender, [_STAMP.pack(time.monotonic(), release), note], carried)
 
     def take(self) -> tuple[bytes, list[int]]:
         """Raises as `accept` does."""
@@ -47,13 +53,10 @@ class HandoffQueue:
             raise ConnectionAbortedError
         for descriptor in carried:
             os.set_inheritable(descriptor, False)
-        return data[_SENT_AT.size :], carried
+        return data[_STAMP.size :], carried
 
-    @property
-    def longest_wait(self) -> float | None:
-        """For how many seconds the first in line has waited. None if the queue is empty."""
+    def first_in_line(self) -> Stamp | None:
         try:
-            sent_at: float = _SENT_AT.unpack(self.receiver.recv(_SENT_AT.size, socket.MSG_PEEK))[0]
+            return Stamp(*_STAMP.unpack(self.receiver.recv(_STAMP.size, socket.MSG_PEEK)))
         except BlockingIOError:
             return None
-        return time.monotonic() - sent_at

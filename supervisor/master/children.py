@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -114,7 +115,9 @@ class Children:
         self._groups.prune({process.pid for process in self.processes.values() if process.slot is None})
         dropped = 0
         with suppress(OSError):
-            while (self._handoff.longest_wait or 0) > longest_wait:
+            while (
+                first := self._handoff.first_in_line()
+            ) and first.sent_at < time.monotonic() - longest_wait:
                 descriptors.close_all(self._handoff.take()[1])
                 dropped += 1
         if dropped:

@@ -167,7 +167,8 @@ class Master:
     def _sample(self) -> None:
         self._loop.call_later(monitor.INTERVAL, self._sample)
         self._handle(events.Sampled(self._monitor.sample()))
-        self._children.tidy(self._settings.timeout_keep_alive)
+        # A request may wait on a moved connection, so it gets the time that replacing a hung worker takes.
+        self._children.tidy(self._settings.hang_timeout + self._settings.startup_timeout)
 
     def _handle(self, event: events.Event) -> None:
         # An action may cause an event, which must wait until the actions before it are done.

@@ -46,7 +46,7 @@ class Worker(AppProcess):
     def prepare(self) -> None:
         # Just short of the master's limit, so that the worker can give the reason.
         self._ready_deadline = time.monotonic() + self.settings.startup_timeout * 0.9
-        self._handoff = Handoff(HandoffQueue(*self.sockets[:2]), self.seat, self.settings)
+        self._handoff = Handoff(HandoffQueue(*self.sockets[:2]), self.seat, self.settings, self._load.release)
         self._hurry = asyncio.Event()
         self._pool = Pool(self.loop, self.job_queue, self.settings.offload_queue)
         current.install(self._pool.call)

@@ -99,8 +99,43 @@ def test_p1_connections_that_a_stuck_successor_does_not_take_are_taken_back(proj
     assert [wire.ask(request()).json()["pid"] for wire in leaving] == [second.pid] * 4
 
 
-def test_p9_a_connection_that_nobody_takes_is_closed_after_the_keep_alive_time(project):
-    server = project.serve("--timeout-keep-alive", 4, workers=2)
+def leave_in_the_queue(project, server, wire, version):
+    """Reload while `wire` is busy, and let it move once the new worker is stuck. Gives both workers."""
+    [old] = server.workers()
+    wire.send(request(f"/wait?{project.gate()}"))
+    wait_until(lambda: server.workers()[0].in_flight)
+    project.write(version)
+    server.command("reload")
+    [new] = server.workers()
+    both = psutil.Process(old.pid), psutil.Process(new.pid)
+    both[1].suspend()
+    project.gate().touch()
+    wire.response()
+    wait_until(
+        lambda: not any(each.connections for each in server.workers("draining") if each.pid == old.pid)
+    )
+    both[0].suspend()
+    return both
+
+
+def test_p1_a_moved_request_outlasts_the_keep_alive_time_and_never_goes_back_a_release(project):
+    server = project.serve("--timeout-keep-alive", 2)
+    with Wire(server, request(f"/wait?{project.gate('never')}")), Wire(server) as wire:
+        wait_until(lambda: server.workers()[0].in_flight)
+        project.write("v2")
+        server.signal(signal.SIGHUP)
+        wait_until(lambda: wire.ask(request()).json()["version"] == "v2")
+        stuck = leave_in_the_queue(project, server, wire, "v3")
+        wire.send(request())
+        time.sleep(3.5)  # Long enough for the first release to take it, and for the master to close it.
+        for worker in stuck:
+            worker.resume()
+        assert wire.response().json()["version"] in ("v2", "v3")
+    project.gate("never").touch()
+
+
+def test_p9_a_connection_that_nobody_takes_is_closed_in_the_end(project):
+    server = project.serve("--hang-timeout", 0, "--startup-timeout", 8, workers=2)
     first, second = server.workers()
     psutil.Process(first.pid).suspend()
     with Wire(server) as wire:
@@ -109,4 +144,4 @@ def test_p9_a_connection_that_nobody_takes_is_closed_after_the_keep_alive_time(p
         wait_until(lambda: [each for each in server.workers("draining") if not each.connections])
         os.kill(second.pid, signal.SIGKILL)
         assert wire.read() == b""
-    server.wait_for_log("Closed 1 connections that no worker took within 4 s")
+    server.wait_for_log("Closed 1 connections that no worker took within 8 s")

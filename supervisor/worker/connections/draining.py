@@ -31,7 +31,6 @@ class Drainer:
         self._closes_planned: set[Connection] = set()
         self._stopping_since = self._paused_until = 0.0
         self._taker_seen_at = time.monotonic()
-        self._has_given = False
         self._may_move = host.can_move
         host.draining = True
         host.on_idle = self._move
@@ -74,22 +73,21 @@ class Drainer:
         self._host.can_move = self._may_move and has_hope and self._handoff.is_admitted
 
     def _move(self, connection: Connection) -> bool:
-        moved = self._host.can_move and self._handoff.give(connection)
-        self._has_given |= moved
-        return moved
+        return self._host.can_move and self._handoff.give(connection)
 
     def _watch_queue(self) -> bool:
         """Take back what nobody has taken, and say whether the queue still needs watching."""
-        queue = self._handoff.queue
-        if not self._has_given or (waited := queue.longest_wait) is None:
+        handoff = self._handoff
+        if not (first := handoff.ahead_of_ours()):
             return False
-        if waited < _TAKER_WAIT and not self._host.stopping:
+        if time.monotonic() - first.sent_at < _TAKER_WAIT and not self._host.stopping:
             return True
         if time.monotonic() < self._order.deadline:
             self._paused_until = time.monotonic() + _PAUSE_AFTER_TAKING_BACK
             self._host.can_move = False
             with suppress(OSError):  # The queue is empty, or this worker is full.
-                while True:
+                # A client that has met a newer release must not go back to this one.
+                while (first := handoff.ahead_of_ours()) and first.release <= handoff.release:
                     self._intake.take_moved()
         return True
 

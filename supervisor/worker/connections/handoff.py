@@ -3,10 +3,11 @@
 import logging
 import marshal
 import socket
+import time
 from typing import BinaryIO
 
 from supervisor.ipc import descriptors, shared_memory
-from supervisor.ipc.handoff_queue import HandoffQueue, entry_rules
+from supervisor.ipc.handoff_queue import HandoffQueue, Stamp, entry_rules
 from supervisor.ipc.scoreboard import Seat
 from supervisor.protocols.connection import Connection, unsent_bytes
 from supervisor.protocols.http1.connection import HttpConnection, Snapshot
@@ -18,11 +19,13 @@ _WEIGHT_IN_QUEUE = 1024  # What Linux charges for a small datagram, rounded up.
 
 
 class Handoff:
-    def __init__(self, queue: HandoffQueue, seat: Seat, settings: Settings) -> None:
+    def __init__(self, queue: HandoffQueue, seat: Seat, settings: Settings, release: int) -> None:
         self.queue = queue
+        self.release = release
         self._seat = seat
         self._given = 0
-        """How many this worker has put in since it last saw the queue empty."""
+        """How many this worker has put in since it last saw none of them waiting."""
+        self._last_given_at = 0.0
         self._rules = entry_rules(settings)
         # Every worker has the same limit. The rest of it is left for new connections and for the app.
         self._capacity = descriptors.limit() * 3 // 4
@@ -32,9 +35,14 @@ class Handoff:
         """Whether the serving workers would have let this worker's connections in."""
         return self._seat.board.entry_rules[0] == self._rules
 
+    def ahead_of_ours(self) -> Stamp | None:
+        """The first in line, unless all that this worker gave away has been taken."""
+        first = self.queue.first_in_line() if self._given else None
+        return first if first and first.sent_at <= self._last_given_at else None
+
     def has_taker(self) -> bool:
         board = self._seat.board
-        if self._given and self.queue.longest_wait is None:
+        if not self.ahead_of_ours():
             self._given = 0
         wanted = (self.waiting() or self._given) + 1  # Not every kernel tells how many wait.
         for seat, load in enumerate(board.loads[: board.extent]):
@@ -53,12 +61,13 @@ class Handoff:
         try:
             if unread:  # It may be more than a datagram holds.
                 with _in_memory(unread) as file:
-                    self.queue.put(note, [connection.socket.fileno(), file.fileno()])
+                    self.queue.put(self.release, note, [connection.socket.fileno(), file.fileno()])
             else:
-                self.queue.put(note, [connection.socket.fileno()])
+                self.queue.put(self.release, note, [connection.socket.fileno()])
         except OSError:
             return False
         self._given += 1
+        self._last_given_at = time.monotonic()
         connection.abort()  # This stops reading at once, and closes only our descriptor.
         return True
 
