@@ -30,6 +30,14 @@ def widen_signal_stack() -> None:
         _libc.sigaltstack(ctypes.byref(_SignalStack(start=start, size=_SIGNAL_STACK_BYTES)), None)
 
 
+def keep_thread_pools_working() -> None:
+    """From Python 3.13 each pool asks for the allowed cores, and cannot start if the host denies that."""
+    try:
+        getattr(os, "process_cpu_count", os.cpu_count)()
+    except OSError:
+        vars(os)["process_cpu_count"] = os.cpu_count
+
+
 def adopt_orphans() -> None:
     """Become the parent of any descendant whose own parent exits."""
     if _prctl:

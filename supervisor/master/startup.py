@@ -57,6 +57,7 @@ def _run_master(arguments: Mapping[str, object], host: "Host | None") -> None:
     systemd = ServiceManager(host.service_pid if host else os.getpid())
     signal.pthread_sigmask(signal.SIG_BLOCK, MASTER_SIGNALS)
     kernel.adopt_orphans()
+    kernel.keep_thread_pools_working()
     # Inherited as ignored, it would hide the exits of children.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     activated = [each for each in systemd.descriptors if InheritedAddress(each) != settings.admin_address]

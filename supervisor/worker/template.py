@@ -24,6 +24,7 @@ from supervisor.worker.service import run_worker
 
 def main(descriptor: int = TEMPLATE_CHANNEL) -> int:
     kernel.die_with_parent()
+    kernel.keep_thread_pools_working()
     # The master ends this group as a whole, and no terminal can stop it for reading or writing.
     os.setsid()
     # Only the master should act on these. SIG_IGN would do too, but the app's programs would inherit it.

@@ -1,4 +1,4 @@
-"""The branches that only macOS takes, as far as Linux can run them. They say nothing of macOS itself."""
+"""The branches that only macOS and sandboxes take, as far as Linux can run them."""
 
 import os
 import signal
@@ -20,6 +20,8 @@ sys.modules["setproctitle"] = None
 del os.memfd_create, os.sched_getaffinity, select.POLLRDHUP, signal.sigwaitinfo, time.pthread_getcpuclockid
 del socket.TCP_CORK, socket.TCP_INFO, socket.MSG_NOSIGNAL
 socket.SO_ACCEPTCONN = 0x7FFF
+if hasattr(os, "process_cpu_count"):
+    os.process_cpu_count = os.cpu_count
 def denied(process):
     raise psutil.AccessDenied(process.pid)
 psutil.Process.memory_full_info = denied
@@ -30,6 +32,17 @@ def in_flight(pid):
     """How many descriptors wait in the Unix sockets of a process."""
     lines = [line for each in Path(f"/proc/{pid}/fdinfo").iterdir() for line in each.read_text().splitlines()]
     return sum(int(line.split()[1]) for line in lines if line.startswith("scm_fds"))
+
+
+def test_threads_start_where_the_host_will_not_tell_the_allowed_cores(project, folder):
+    (folder / "site").mkdir()
+    denial = "import os\ndef denied(pid):\n    raise PermissionError\nos.sched_getaffinity = denied\n"
+    (folder / "site/sitecustomize.py").write_text(denial)
+    project.write("v1", startup="await asyncio.to_thread(note, 'thread')")
+    server = project.serve("--max-memory", "200M", env={"PYTHONPATH": f"{ROOT}:{folder}/site"})
+    assert project.notes("thread")
+    server.json("/leak?250")
+    server.wait_for_log("Recycled worker 0 of release 1: its private memory")
 
 
 def test_it_serves_moves_offloads_and_recycles_without_what_macos_lacks(project, folder):
