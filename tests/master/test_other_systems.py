@@ -41,6 +41,7 @@ def test_threads_start_where_the_host_will_not_tell_the_allowed_cores(project, f
     project.write("v1", startup="await asyncio.to_thread(note, 'thread')")
     server = project.serve("--max-memory", "200M", env={"PYTHONPATH": f"{ROOT}:{folder}/site"})
     assert project.notes("thread")
+    server.status()  # This measures the worker, so that the leak does not count as its starting size.
     server.json("/leak?250")
     server.wait_for_log("Recycled worker 0 of release 1: its private memory")
 
@@ -65,6 +66,7 @@ def test_it_serves_moves_offloads_and_recycles_without_what_macos_lacks(project,
     assert ask(connection, "/job")["job"] == ask(connection, "/job")["job"]
     server.command("reload")
     [worker] = server.wait_settled(1)
+    server.status()  # This measures the worker, so that the leak does not count as its starting size.
     assert ask(connection, "/leak?250")["pid"] == worker.pid
     server.wait_for_log("Recycled worker 0 of release 2: its private memory")
     server.signal(signal.SIGTTIN)
