@@ -27,7 +27,7 @@ from benchmarks.processes import HOST, free_port, is_listening, launched
 from benchmarks.report import OURS, MeasurementError, Row, Target, print_heading, print_results
 from benchmarks.servers import PROGRAMS
 from supervisor.cli.client import Client
-from supervisor.ipc.cluster import Get
+from supervisor.cluster.messages import Get
 
 REDIS = "redis"
 BOTH = [OURS, REDIS]

@@ -6,8 +6,9 @@ from importlib import import_module
 import click
 
 from supervisor.cli.client import ControlError
-from supervisor.ipc.logs import LoggedError, is_journal, printable
+from supervisor.observe.logs.lines import LoggedError, is_journal
 from supervisor.settings import StartupError
+from supervisor.system.terminal import printable
 
 _MODULES = {
     "run": "run",

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import click
 
-from supervisor.ipc.control_client import Client, ControlError
+from supervisor.server.client import Client, ControlError
 from supervisor.settings import StartupError, parse_options, variable
 from supervisor.settings.files import default_config, read_config
 

@@ -6,8 +6,8 @@ import msgspec
 from supervisor.cli.client import Client, control_option
 from supervisor.cli.status_table import render_status
 from supervisor.ipc.control import AskStacks, Reload, Scale, Stop
-from supervisor.ipc.logs import printable
 from supervisor.settings import MAX_WORKERS
+from supervisor.system.terminal import printable
 
 
 def _show(text: str) -> None:

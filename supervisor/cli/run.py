@@ -8,10 +8,10 @@ import click
 
 from supervisor import server
 from supervisor.cli.compat import translate
-from supervisor.ipc.logs import printable
 from supervisor.settings import DEFAULTS, OPTIONS, by_topic, flag, variable
 from supervisor.settings.files import default_config
-from supervisor.settings.values import OneOf, path_prefix, show, switch, url_path
+from supervisor.settings.formats import OneOf, path_prefix, show, switch, url_path
+from supervisor.system.terminal import printable
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from supervisor.cli.client import Client, control_option
-from supervisor.ipc.cluster import MAX_BATCH_SIZE, SWITCH_POSITIONS, SetSwitch, Switch
-from supervisor.settings import values
+from supervisor.cluster.messages import MAX_BATCH_SIZE, SWITCH_POSITIONS, SetSwitch, Switch
+from supervisor.settings import formats
 
 if TYPE_CHECKING:
-    from supervisor.cluster.link import Link
-    from supervisor.cluster.values import State
+    from supervisor.cluster.in_worker.link import Link
+    from supervisor.cluster.in_worker.state import SharedState
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def get(key: str, control: str | None) -> None:
 @state.command("set")
 @click.argument("key")
 @click.argument("value")
-@click.option("--ttl", type=values.timeout, metavar="TIME", help="Remove the key after this time.")
+@click.option("--ttl", type=formats.timeout, metavar="TIME", help="Remove the key after this time.")
 @click.option("--cache", is_flag=True, help="Let a full store evict the key.")
 @_text_option
 @control_option
@@ -72,7 +72,7 @@ def delete(key: str, control: str | None) -> None:
 def list_(prefix: str, control: str | None) -> None:
     """Print the keys that start with PREFIX, one a line."""
 
-    async def print_keys(shared: "State") -> None:
+    async def print_keys(shared: "SharedState") -> None:
         async for key in shared.scan(prefix):
             sys.stdout.write(_escaped(key) + "\n")
 
@@ -86,7 +86,7 @@ def list_(prefix: str, control: str | None) -> None:
 @control_option
 def publish(topic: str, message: str, text: bool, control: str | None) -> None:
     """Send MESSAGE, which is JSON or else text, to the subscribers of TOPIC."""
-    from supervisor.cluster.topics import publish_on
+    from supervisor.cluster.in_worker.topics import publish_on
 
     parsed = _parse_value(message, text)
     if not _with_link(control, lambda link: publish_on(link, topic, parsed)):
@@ -101,7 +101,7 @@ def overload(position: Switch | None, control: str | None) -> None:
 
     With on, every worker refuses newcomers. With off, none does. With auto, each goes by its load.
     """
-    from supervisor.cluster.link import next_id
+    from supervisor.cluster.in_worker.link import next_id
 
     click.echo(_with_link(control, lambda link: link.call_master(SetSwitch(next_id(), position))))
 
@@ -133,10 +133,10 @@ def _escaped(text: str) -> str:
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
 
 
-def _with_state(control: str | None, action: Callable[["State"], Awaitable[T]]) -> T:
-    from supervisor.cluster.values import State
+def _with_state(control: str | None, action: Callable[["SharedState"], Awaitable[T]]) -> T:
+    from supervisor.cluster.in_worker.state import SharedState
 
-    return _with_link(control, lambda link: action(State(lambda: link)))
+    return _with_link(control, lambda link: action(SharedState(lambda: link)))
 
 
 def _with_link(control: str | None, action: Callable[["Link"], Awaitable[T]]) -> T:
@@ -144,7 +144,7 @@ def _with_link(control: str | None, action: Callable[["Link"], Awaitable[T]]) ->
     import logging
 
     from supervisor.cluster.errors import ClusterError
-    from supervisor.cluster.remote import connect
+    from supervisor.cluster.in_worker.remote import connect
 
     async def run() -> T:
         with Client(control) as client:

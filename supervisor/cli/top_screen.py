@@ -9,8 +9,8 @@ from rich.text import Text
 
 from supervisor.cli.status_table import duration, mebibytes
 from supervisor.cli.top_history import History, Point
-from supervisor.ipc.logs import printable
 from supervisor.ipc.status import Status, WorkerStatus
+from supervisor.system.terminal import printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _STATE_STYLES = {"serving": "green", "blocked": "bold red", "ending": "red", "waiting": "red"}

@@ -3,31 +3,34 @@
 They live in the master, and as long as it does, unless `--state` moves them to Redis.
 """
 
-from supervisor.cluster import blocking
-from supervisor.cluster.current import current_link as _current_link
-from supervisor.cluster.errors import (
-    AskFailed,
-    ClusterError,
-    LeaseLost,
-    LimitExceeded,
-    NotAttached,
-    OnceFailed,
-    OutcomeUnknown,
-    StoreFull,
-    SubscriberOverflow,
-    Unavailable,
-    UnsupportedValue,
-    WaitTimeout,
-    WrongType,
-)
-from supervisor.cluster.identity import Worker as _Worker
-from supervisor.cluster.in_process import local
-from supervisor.cluster.jobs import once, singleton
-from supervisor.cluster.locks import Hold, lock, semaphore
-from supervisor.cluster.questions import answer, ask
-from supervisor.cluster.topics import Subscription, publish, subscribe
-from supervisor.cluster.values import MISSING
-from supervisor.cluster.values import State as _State
+from typing import TYPE_CHECKING
+
+from supervisor.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from supervisor.cluster import blocking
+    from supervisor.cluster.errors import (
+        AskFailed,
+        ClusterError,
+        LeaseLost,
+        LimitExceeded,
+        NotAttached,
+        OnceFailed,
+        OutcomeUnknown,
+        StoreFull,
+        SubscriberOverflow,
+        Unavailable,
+        UnsupportedValue,
+        WaitTimeout,
+        WrongType,
+    )
+    from supervisor.cluster.in_process import local
+    from supervisor.cluster.in_worker.identity import worker
+    from supervisor.cluster.in_worker.jobs import once, singleton
+    from supervisor.cluster.in_worker.locks import Hold, lock, semaphore
+    from supervisor.cluster.in_worker.questions import answer, ask
+    from supervisor.cluster.in_worker.state import MISSING, state
+    from supervisor.cluster.in_worker.topics import Subscription, publish, subscribe
 
 __all__ = [
     "MISSING",
@@ -60,5 +63,14 @@ __all__ = [
     "worker",
 ]
 
-state = _State(_current_link)
-worker = _Worker()
+_MODULES = {
+    ".blocking": "blocking",
+    ".in_process": "local",
+    ".in_worker.identity": "worker",
+    ".in_worker.jobs": "once singleton",
+    ".in_worker.locks": "Hold lock semaphore",
+    ".in_worker.questions": "answer ask",
+    ".in_worker.state": "MISSING state",
+    ".in_worker.topics": "Subscription publish subscribe",
+}
+export_lazily(globals(), ".errors", _MODULES)

@@ -1,6 +1,6 @@
 """What `supervisor.cluster` raises."""
 
-from supervisor.ipc.cluster import Reason
+from supervisor.cluster.messages import Reason
 
 
 class ClusterError(Exception):

@@ -6,11 +6,11 @@ import threading
 from concurrent.futures import Future
 from typing import Self
 
-from supervisor.cluster.current import install, is_attached
-from supervisor.cluster.link import Link
-from supervisor.cluster.remote import link_over
+from supervisor.cluster.in_worker.current import install, is_attached
+from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.in_worker.remote import link_over
+from supervisor.cluster.messages import ClusterRequest
 from supervisor.ipc.channel import Channel
-from supervisor.ipc.cluster import ClusterRequest
 from supervisor.settings import parse_settings
 
 
@@ -62,7 +62,7 @@ class local:
 
     async def _serve(self, started: Future[Link]) -> None:
         # Workers import this module and never need the engine.
-        from supervisor.store.engine import Engine
+        from supervisor.cluster.in_master.engine import Engine
 
         loop = asyncio.get_running_loop()
         self._stopping = asyncio.Event()

@@ -1,1 +1,1 @@
-"""What the master and its children share: messages, the channel and the scoreboard."""
+"""Transport between processes: frames, channels, the scoreboard, and the core's own messages."""

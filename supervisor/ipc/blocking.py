@@ -5,8 +5,8 @@ import socket
 from collections import deque
 from typing import Any
 
-from supervisor.ipc.descriptors import MOST_IN_A_MESSAGE
 from supervisor.ipc.framing import FrameReader, Message, encode_frame
+from supervisor.system.descriptors import MOST_IN_A_MESSAGE
 
 
 class BlockingChannel:

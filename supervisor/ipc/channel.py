@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from supervisor.ipc.descriptors import EXHAUSTED, close_all
 from supervisor.ipc.framing import FrameError, FrameReader, Message, encode_frame, encode_frame_head
+from supervisor.system.descriptors import EXHAUSTED, close_all
 
 logger = logging.getLogger("supervisor")
 

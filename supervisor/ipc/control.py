@@ -1,6 +1,6 @@
 """What the commands and the master say to each other over the control socket."""
 
-from supervisor.ipc.cluster import ClusterReply, ClusterRequest
+from supervisor.cluster.messages import ClusterReply, ClusterRequest
 from supervisor.ipc.framing import Message
 from supervisor.ipc.status import Status
 

@@ -12,8 +12,8 @@ import time
 import zlib
 from typing import NamedTuple
 
-from supervisor.ipc import descriptors
 from supervisor.settings import Settings
+from supervisor.system import descriptors
 
 _STAMP = struct.Struct("dQ")
 _LONGEST_NOTE = 1024

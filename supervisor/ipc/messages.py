@@ -1,12 +1,11 @@
 """What the master and its children say to each other."""
 
 import os
-import signal
 from typing import Literal
 
 import msgspec
 
-from supervisor.ipc.cluster import ClusterReply, ClusterRequest
+from supervisor.cluster.messages import ClusterReply, ClusterRequest
 from supervisor.ipc.framing import Message
 from supervisor.settings import Settings
 
@@ -16,8 +15,6 @@ PROTOCOL = 2
 TEMPLATE_CHANNEL = 3
 """The descriptor on which a new template finds its channel."""
 
-STACK_SIGNAL = signal.SIGUSR2
-"""Makes a child write its stacks to its stack pipe: first from C, then, if it can, in full between marks."""
 STACK_BEGIN = b"\x02"
 STACK_END = b"\x03"
 
@@ -131,7 +128,7 @@ class Assign(Message):
     """With the shared memories and the job queue; for a worker, also the handoff queue and listeners."""
 
     slot: int
-    seat: int
+    row: int
     in_pool: bool
     expects_lifespan: bool
     """The serving release's start-up completed, so an exception in this one's is a failure."""
@@ -176,9 +173,9 @@ class AskMetrics(Message):
 
 
 class Wake(Message):
-    """Relayed to the worker in `seat`: look at the listeners."""
+    """Relayed to the worker in `row`: look at the listeners."""
 
-    seat: int
+    row: int
 
 
 FromChild = (

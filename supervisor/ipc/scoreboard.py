@@ -1,7 +1,7 @@
-"""Shared memory in which each worker publishes its pulse, load and counters.
+"""Shared memory in which each worker publishes its heartbeat, load and counters.
 
-A seat has one writer: its worker while that lives, then the master, which clears it. A seat is not a slot:
-during a reload an old and a new worker share a slot, and each has its own seat.
+A row has one writer: its worker while that lives, then the master, which clears it. A row is not a slot:
+during a reload an old and a new worker share a slot, and each has its own row.
 """
 
 import mmap
@@ -10,19 +10,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from supervisor.ipc import shared_memory
+from supervisor.system import shared_memory
 
-SEATS = 4096
+ROWS = 4096
 ABSENT = 2**30 - 1
-"""The load of a seat whose worker takes no connections."""
+"""The load of a row whose worker takes no connections."""
 
-# What workers compare at each accept lies in dense arrays; the rest has a record per seat.
+# What workers compare at each accept lies in dense arrays; the rest has a record per row.
 _LOADS = 64
-_WATCHING = _LOADS + 4 * SEATS
-_RECORDS = _WATCHING + SEATS
+_WATCHING = _LOADS + 4 * ROWS
+_RECORDS = _WATCHING + ROWS
 _RECORD_SIZE = 1024
-_SIZE = _RECORDS + _RECORD_SIZE * SEATS
-_PULSE, _CONNECTIONS, _STARTED, _FINISHED = range(4)
+_SIZE = _RECORDS + _RECORD_SIZE * ROWS
+_HEARTBEAT, _CONNECTIONS, _STARTED, _FINISHED = range(4)
 _COUNTERS_SIZE = 32
 _LAST_REQUEST = struct.Struct("16s208s")
 _OLDEST_REQUEST = struct.Struct("d248s")
@@ -31,8 +31,8 @@ _OLDEST_AT = _LAST_REQUEST.size
 _BLOCKER_AT = _OLDEST_AT + _OLDEST_REQUEST.size
 
 
-class Reading(NamedTuple):
-    pulse: int
+class Counters(NamedTuple):
+    heartbeat: int
     connections: int
     started: int
     finished: int
@@ -57,52 +57,52 @@ class Scoreboard:
 
     @property
     def extent(self) -> int:
-        """All seats in use are below this."""
+        """All rows in use are below this."""
         return self._extent[0]
 
     @extent.setter
     def extent(self, value: int) -> None:
         self._extent[0] = value
 
-    def counters(self, seat: int) -> memoryview:
-        first = seat * _RECORD_SIZE // 8
+    def counters(self, row: int) -> memoryview:
+        first = row * _RECORD_SIZE // 8
         return self._cells[first : first + _COUNTERS_SIZE // 8]
 
-    def read(self, seat: int) -> Reading:
-        return Reading(*self.counters(seat))
+    def read(self, row: int) -> Counters:
+        return Counters(*self.counters(row))
 
-    def pulse(self, seat: int) -> int:
-        return self._cells[seat * _RECORD_SIZE // 8 + _PULSE]
+    def heartbeat(self, row: int) -> int:
+        return self._cells[row * _RECORD_SIZE // 8 + _HEARTBEAT]
 
-    def is_free(self, seat: int) -> bool:
+    def is_free(self, row: int) -> bool:
         """Whether the worker has no request in flight, and so cannot be blocked by one."""
-        first = seat * _RECORD_SIZE // 8
+        first = row * _RECORD_SIZE // 8
         return self._cells[first + _STARTED] == self._cells[first + _FINISHED]
 
     def watchers(self) -> Iterator[int]:
-        """The seats whose workers are waiting on the listeners."""
+        """The rows whose workers are waiting on the listeners."""
         position, end = _WATCHING - 1, _WATCHING + self.extent
         while (position := self.memory.find(b"\x01", position + 1, end)) >= 0:
             yield position - _WATCHING
 
-    def last_request(self, seat: int) -> str:
+    def last_request(self, row: int) -> str:
         """The method and path of the request that began last. The query, which may hold secrets, is cut."""
-        method, target = _LAST_REQUEST.unpack_from(self.memory, _request_offset(seat))
+        method, target = _LAST_REQUEST.unpack_from(self.memory, _request_offset(row))
         return _text(b"%b %b" % (method, target.partition(b"?")[0]))
 
-    def oldest_request(self, seat: int) -> tuple[str, float]:
+    def oldest_request(self, row: int) -> tuple[str, float]:
         """The request that has been in flight longest, if any, and when it began."""
-        began, request = _OLDEST_REQUEST.unpack_from(self.memory, _request_offset(seat) + _OLDEST_AT)
+        began, request = _OLDEST_REQUEST.unpack_from(self.memory, _request_offset(row) + _OLDEST_AT)
         return _text(request), began
 
-    def blocker(self, seat: int) -> str:
+    def blocker(self, row: int) -> str:
         """What blocks the loop at this moment, if the worker knows."""
-        return _text(*_BLOCKER.unpack_from(self.memory, _request_offset(seat) + _BLOCKER_AT))
+        return _text(*_BLOCKER.unpack_from(self.memory, _request_offset(row) + _BLOCKER_AT))
 
-    def clear(self, seat: int) -> None:
-        self.loads[seat] = ABSENT
-        self.watching[seat] = False
-        start = _RECORDS + seat * _RECORD_SIZE
+    def clear(self, row: int) -> None:
+        self.loads[row] = ABSENT
+        self.watching[row] = False
+        start = _RECORDS + row * _RECORD_SIZE
         self.memory[start : start + _RECORD_SIZE] = bytes(_RECORD_SIZE)
 
 
@@ -110,11 +110,11 @@ def _text(field: bytes) -> str:
     return field.replace(b"\0", b"").decode(errors="replace").strip()
 
 
-def _request_offset(seat: int) -> int:
-    return _RECORDS + seat * _RECORD_SIZE + _COUNTERS_SIZE
+def _request_offset(row: int) -> int:
+    return _RECORDS + row * _RECORD_SIZE + _COUNTERS_SIZE
 
 
-class Seat:
+class Row:
     """A worker's own place on the scoreboard."""
 
     def __init__(self, board: Scoreboard, index: int) -> None:
@@ -140,7 +140,7 @@ class Seat:
         _BLOCKER.pack_into(self._memory, self._offset + _BLOCKER_AT, text.encode(errors="replace"))
 
     def beat(self) -> None:
-        self._counters[_PULSE] += 1
+        self._counters[_HEARTBEAT] += 1
 
     def set_accepting(self, accepting: bool) -> None:
         self._accepting = accepting

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from supervisor.ipc.cluster import StateSummary
+from supervisor.cluster.messages import StateSummary
 
 
 class WorkerStatus(msgspec.Struct):

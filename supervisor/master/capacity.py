@@ -3,7 +3,7 @@
 import resource
 from contextlib import suppress
 
-from supervisor.ipc import descriptors
+from supervisor.system import descriptors
 
 _OWN = 40
 # A slot has a worker, its successor and a pool process, each with a channel and a stack pipe, and the two far

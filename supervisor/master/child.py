@@ -13,11 +13,12 @@ from typing import Any
 
 import psutil
 
+from supervisor.cluster.in_master.member import Member
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.handoff_queue import entry_rules
-from supervisor.ipc.messages import STACK_BEGIN, STACK_END, STACK_SIGNAL, FromChild, Tally
+from supervisor.ipc.messages import STACK_BEGIN, STACK_END, FromChild, Tally
 from supervisor.settings import Settings
-from supervisor.store.member import Member
+from supervisor.system.signals import STACK_SIGNAL
 
 _LAG_MEMORY = 2.0
 _STACK_POLL = 0.01
@@ -46,7 +47,7 @@ class ChildProcess:
         self.tally = Tally()
         self._lags: deque[tuple[float, float]] = deque(maxlen=32)
         self.slot: int | None = None
-        self.seat: int | None = None
+        self.row: int | None = None
         self.member: Member | None = None
         self._inspection: asyncio.Task[str] | None = None
         self._stack_pipe, stack_writer = os.pipe()

@@ -10,20 +10,21 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from supervisor.ipc import descriptors, messages
-from supervisor.ipc.cluster import ClusterMessage
+from supervisor.cluster.in_master.hub import Hub
+from supervisor.cluster.messages import ClusterMessage
+from supervisor.ipc import messages
 from supervisor.ipc.handoff_queue import HandoffQueue
-from supervisor.ipc.logs import printable
 from supervisor.ipc.scoreboard import Scoreboard
 from supervisor.master.child import ChildProcess, describe_exit, has_exited
 from supervisor.master.groups import Groups
-from supervisor.master.hub import Hub
-from supervisor.master.job_queues import JobQueues
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.listeners import Listeners
-from supervisor.master.observing.telemetry import Telemetry
-from supervisor.master.output import Output
 from supervisor.master.releases import Releases
+from supervisor.observe.logs.in_master import Output
+from supervisor.observe.metrics.in_master.totals import Telemetry
+from supervisor.offload.in_master.queues import JobQueues
+from supervisor.system import descriptors
+from supervisor.system.terminal import printable
 
 logger = logging.getLogger("supervisor")
 
@@ -41,10 +42,10 @@ class Children:
         hub: Hub,
         log: Output,
         access_log: Output,
-        report: Callable[[events.Event], None],
+        report: Callable[[events.LifecycleEvent], None],
     ) -> None:
         self.processes: dict[int, ChildProcess] = {}
-        self.seated: dict[int, ChildProcess] = {}
+        self.by_row: dict[int, ChildProcess] = {}
         self._loop = loop
         self._listeners = listeners
         self._releases = releases
@@ -59,14 +60,14 @@ class Children:
         self._anchor = descriptors.Anchor(self._handoff.receiver)
         self._inspections: set[asyncio.Task[None]] = set()
         self.job_queues = JobQueues(loop, report)
-        self.telemetry = Telemetry(self.seated, report)
+        self.telemetry = Telemetry(self.by_row, report)
 
     def perform(self, action: actions.Action) -> None:
         process = self.processes.get(getattr(action, "child", 0))
         match action:
             case actions.StartTemplate() | actions.ForkWorker():
                 self._start(action)
-            case actions.Hurry() if process:
+            case actions.SkipReadyPath() if process:
                 process.must_hurry = True
                 if process.greeted:
                     process.channel.send(messages.Hurry())
@@ -83,13 +84,13 @@ class Children:
             case actions.Retire(_, deadline, stopping) if process and process.member:
                 process.is_retiring = True
                 self._publish_entry_rules()
-                # Before its first pulse it is importing the app, and has nothing to shut down.
-                if process.seat is not None and self.board.pulse(process.seat):
+                # Before its first heartbeat it is importing the app, and has nothing to shut down.
+                if process.row is not None and self.board.heartbeat(process.row):
                     process.channel.send(messages.Drain(deadline, stopping))
                     process.member.drain()
                 else:
                     self._kill(process)
-            case actions.WindDown() if process:
+            case actions.WarnOfDrain() if process:
                 process.channel.send(messages.WindDown())
             case actions.Inspect() if process:
                 self._inspections.add(task := self._loop.create_task(self._inspect(process)))
@@ -106,7 +107,7 @@ class Children:
                 self._listeners.close()
 
     def _publish_entry_rules(self) -> None:
-        serving = [each for each in self.seated.values() if each.is_promoted and not each.is_retiring]
+        serving = [each for each in self.by_row.values() if each.is_promoted and not each.is_retiring]
         if rules := {each.entry_rules for each in serving if not each.in_pool}:
             self.board.entry_rules[0] = rules.pop() if len(rules) == 1 else 0
 
@@ -161,13 +162,13 @@ class Children:
         process.far_ends.insert(0, theirs.detach())
         process.slot, process.release, process.in_pool = action.slot, action.release, action.in_pool
         process.expects_lifespan = action.expects_lifespan
-        process.seat = next(seat for seat in itertools.count() if seat not in self.seated)
+        process.row = next(row for row in itertools.count() if row not in self.by_row)
         process.member = self._hub.join(
             process.channel, slot=None if action.in_pool else action.slot, release=action.release
         )
-        self.board.clear(process.seat)
-        self.seated[process.seat] = process
-        self.board.extent = max(self.seated) + 1
+        self.board.clear(process.row)
+        self.by_row[process.row] = process
+        self.board.extent = max(self.by_row) + 1
         if template := self.processes.get(action.template):
             template.channel.send_descriptors(messages.Fork(), process.far_ends)
         process.close_far_ends()
@@ -179,7 +180,7 @@ class Children:
             reason = "it has another version of asgi-supervisor than the master: restart the server instead"
             self._report(events.ChildFailed(process.id, reason))
             process.kill()
-        elif process.slot is not None and process.seat is not None:
+        elif process.slot is not None and process.row is not None:
             # Only now, so that no listener is ever held by a process that the master could not kill.
             try:
                 jobs = self.job_queues.of(process.release)
@@ -187,7 +188,7 @@ class Children:
                 if not process.in_pool:
                     sockets += [self._handoff.sender, self._handoff.receiver, *self._listeners.sockets]
                 assignment = messages.Assign(
-                    process.slot, process.seat, process.in_pool, process.expects_lifespan
+                    process.slot, process.row, process.in_pool, process.expects_lifespan
                 )
                 process.channel.send_descriptors(
                     assignment,
@@ -209,8 +210,8 @@ class Children:
         match message:
             case messages.Access(lines):
                 self._access_log.write(lines)
-            case messages.Wake(seat) if seat in self.seated:
-                self._nudge(self.seated[seat], message)
+            case messages.Wake(row) if row in self.by_row:
+                self._nudge(self.by_row[row], message)
             case messages.Log(text):
                 self._log.write(text)
             case messages.Hello():
@@ -236,7 +237,7 @@ class Children:
     async def stacks(self, process: ChildProcess) -> str:
         text, is_complete = await process.stacks()
         if not is_complete:
-            request = self.board.last_request(process.seat) if process.seat is not None else ""
+            request = self.board.last_request(process.row) if process.row is not None else ""
             place = (
                 "Event loop, inside C code" if text else "No answer: the process is stopped or just starting"
             )
@@ -260,7 +261,7 @@ class Children:
                 self._remove(known, describe_exit(status), is_clean=status == 0)
             elif pid == self._groups.guard_pid:
                 self._groups.replace_guard()
-        # A stopped worker is found by its missing pulse. The others have none, and would never answer.
+        # A stopped worker is found by its missing heartbeat. The others have none, and would never answer.
         elif known is None:
             os.kill(pid, signal.SIGCONT)
         elif known.slot is None:
@@ -305,9 +306,9 @@ class Children:
         self.telemetry.app_metrics.retire(process.id)
         if process.member:
             process.member.leave()
-        if process.seat is not None:
-            del self.seated[process.seat]
-            self.board.clear(process.seat)
-            self.board.extent = max(self.seated, default=-1) + 1
+        if process.row is not None:
+            del self.by_row[process.row]
+            self.board.clear(process.row)
+            self.board.extent = max(self.by_row, default=-1) + 1
             self._publish_entry_rules()
         self._report(events.ChildExited(process.id, cause, is_clean))

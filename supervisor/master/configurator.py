@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from supervisor.cluster.redis_config import check_settings
 from supervisor.master import file_watcher
 from supervisor.settings import OPTIONS, Settings
 from supervisor.settings.sources import Configuration, Sources
-from supervisor.store.redis_config import check_settings
 
 
 class Configurator:

@@ -7,18 +7,18 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
+from supervisor.cluster.in_master.hub import Hub
+from supervisor.cluster.in_master.member import Member
+from supervisor.cluster.messages import ClusterMessage
 from supervisor.ipc import control
 from supervisor.ipc.channel import Channel
-from supervisor.ipc.cluster import ClusterMessage
 from supervisor.ipc.framing import Message
 from supervisor.master import capacity
-from supervisor.master.handover import Handover
-from supervisor.master.hub import Hub
+from supervisor.master.announcer import Announcer
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.machine import Lifecycle
-from supervisor.master.observing.reports import Reports
+from supervisor.master.reports import Reports
 from supervisor.settings import MAX_WORKERS
-from supervisor.store.member import Member
 
 logger = logging.getLogger("supervisor")
 
@@ -28,7 +28,7 @@ _MAX_OPEN_REQUESTS = 64
 _ACCEPT_PAUSE = 0.5
 
 
-class _Client:
+class _Caller:
     channel: Channel
     member: Member
 
@@ -42,21 +42,21 @@ class ControlServer:
         self,
         loop: asyncio.AbstractEventLoop,
         lifecycle: Lifecycle,
-        handover: Handover,
+        announcer: Announcer,
         reports: Reports,
         hub: Hub,
-        report: Callable[[events.Event], None],
+        report: Callable[[events.LifecycleEvent], None],
         reload: Callable[[], str | None],
     ) -> None:
         """`reload` begins one, or returns why it cannot."""
         self._reload = reload
         self._loop = loop
         self._lifecycle = lifecycle
-        self._handover = handover
+        self._announcer = announcer
         self._reports = reports
         self._hub = hub
         self._report = report
-        self._clients: set[_Client] = set()
+        self._clients: set[_Caller] = set()
 
     def listen(self, listener: socket.socket) -> None:
         self._loop.add_reader(listener.fileno(), self._accept, listener)
@@ -86,7 +86,7 @@ class ControlServer:
                 client.awaits = None
                 answer = partial(client.channel.send_now, control.Outcome(ok, text))
                 if ok:
-                    self._handover.after(answer)
+                    self._announcer.after(answer)
                 else:
                     answer()
 
@@ -99,7 +99,7 @@ class ControlServer:
             self._loop.remove_reader(listener.fileno())
             self._loop.call_later(_ACCEPT_PAUSE, self.listen, listener)
             return
-        client = _Client()
+        client = _Caller()
         client.channel = Channel(
             self._loop,
             sock,
@@ -113,18 +113,18 @@ class ControlServer:
         if len(self._clients) > (most := capacity.most_clients(_MAX_CLIENTS)):
             self._refuse(client, f"the control socket has more than {most} clients")
 
-    def _refuse(self, client: _Client, reason: str) -> None:
+    def _refuse(self, client: _Caller, reason: str) -> None:
         client.channel.send(control.Outcome(False, reason))
         client.channel.flush()
         self._drop(client)
 
-    def _drop(self, client: _Client) -> None:
+    def _drop(self, client: _Caller) -> None:
         if client in self._clients:
             self._clients.remove(client)
             client.channel.close()
             client.member.leave()
 
-    def _on_message(self, client: _Client, message: Message) -> None:
+    def _on_message(self, client: _Caller, message: Message) -> None:
         if client not in self._clients:
             return
         if isinstance(message, ClusterMessage):
@@ -152,22 +152,22 @@ class ControlServer:
             case control.Stop():
                 self._begin(client, message, events.StopAsked())
 
-    def _begin(self, client: _Client, request: Message, event: events.Event) -> None:
+    def _begin(self, client: _Caller, request: Message, event: events.LifecycleEvent) -> None:
         client.awaits = type(request)
         self._report(event)
 
-    def _run(self, client: _Client, work: Coroutine[Any, Any, None]) -> None:
+    def _run(self, client: _Caller, work: Coroutine[Any, Any, None]) -> None:
         client.tasks.add(task := self._loop.create_task(work))
         task.add_done_callback(partial(self._on_done, client))
 
-    def _on_done(self, client: _Client, task: asyncio.Task[None]) -> None:
+    def _on_done(self, client: _Caller, task: asyncio.Task[None]) -> None:
         client.tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             logger.error("Internal error while answering a command", exc_info=error)
             client.channel.send(control.Outcome(False, f"the server could not answer: {error!r}"))
 
-    async def _send_status(self, client: _Client) -> None:
+    async def _send_status(self, client: _Caller) -> None:
         client.channel.send(control.StatusReport(await self._reports.status()))
 
-    async def _send_stacks(self, client: _Client) -> None:
+    async def _send_stacks(self, client: _Caller) -> None:
         client.channel.send(control.Outcome(True, await self._reports.stacks()))

@@ -11,8 +11,8 @@ import time
 from collections.abc import Container
 from contextlib import suppress
 
-from supervisor.ipc.signals import CHILD_SIGNALS
-from supervisor.ipc.spawning import spawn
+from supervisor.system.signals import CHILD_SIGNALS
+from supervisor.system.spawning import spawn
 
 logger = logging.getLogger("supervisor")
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from supervisor.ipc.privileges import look_up
 from supervisor.settings import Settings, StartupError
-from supervisor.settings.values import Address, InheritedAddress, TcpAddress, UnixAddress
+from supervisor.settings.formats import Address, InheritedAddress, TcpAddress, UnixAddress
+from supervisor.system.privileges import look_up
 
 _MAX_LISTENERS = 200  # They reach a worker in one message.
 

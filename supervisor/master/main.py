@@ -11,29 +11,28 @@ from typing import TYPE_CHECKING, TypeVar
 
 import uvloop
 
-from supervisor.ipc.kernel import set_title
-from supervisor.master import capacity, file_watcher
+from supervisor.cluster.in_master.hub import Hub
+from supervisor.master import capacity, file_watcher, monitor
+from supervisor.master.announcer import Announcer
 from supervisor.master.children import Children
 from supervisor.master.configurator import Configurator
 from supervisor.master.control import ControlServer
 from supervisor.master.control_socket import ControlSocket
 from supervisor.master.cores import worker_count
 from supervisor.master.groups import Groups
-from supervisor.master.handover import Handover
-from supervisor.master.hub import Hub
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.listeners import Listeners
-from supervisor.master.observing import monitor
-from supervisor.master.observing.reports import Reports
-from supervisor.master.output import Logs
 from supervisor.master.releases import Releases
+from supervisor.master.reports import Reports
 from supervisor.master.signals import Signals
 from supervisor.master.systemd import ServiceManager
+from supervisor.observe.logs.in_master import Logs
 from supervisor.settings import MAX_WORKERS, Settings, StartupError
+from supervisor.system.kernel import set_title
 
 if TYPE_CHECKING:
-    from supervisor.master.host import Host
+    from supervisor.server.in_master import Embedding
 
 logger = logging.getLogger("supervisor")
 
@@ -49,7 +48,7 @@ class Master:
         listeners: Listeners,
         logs: Logs,
         systemd: ServiceManager,
-        host: "Host | None",
+        host: "Embedding | None",
     ) -> None:
         self._loop = loop = uvloop.new_event_loop()
         self._configurator = configurator
@@ -70,11 +69,11 @@ class Master:
         self._reports = Reports(
             self._lifecycle, self._children, self._monitor, self._releases, hub, listeners
         )
-        self._handover = Handover(loop, self._lifecycle.fleet, self._children)
+        self._announcer = Announcer(loop, self._lifecycle.fleet, self._children)
         self._control = ControlServer(
-            loop, self._lifecycle, self._handover, self._reports, hub, self._handle, self._reload
+            loop, self._lifecycle, self._announcer, self._reports, hub, self._handle, self._reload
         )
-        self._events: deque[events.Event] = deque()
+        self._events: deque[events.LifecycleEvent] = deque()
         self._performers = [self._perform_own, self._children.perform, self._control.perform]
         self._performers += [host.perform] if host else []
         self._outcome: asyncio.Future[str | None] = loop.create_future()
@@ -90,12 +89,14 @@ class Master:
         else:
             logger.warning("No folder can hold the control socket, so only signals work: give --control")
         if admin:
-            from supervisor.master.observing.admin import AdminServer
+            from supervisor.observe.metrics.in_master.admin import AdminServer
 
             self._admin = AdminServer(self._loop, self._reports, admin.sockets)
             self._reports.admin_addresses = admin.addresses
         if self._host:
-            self._host.attach(self._loop, self._lifecycle.fleet, self._children, self._handover, self._handle)
+            self._host.attach(
+                self._loop, self._lifecycle.fleet, self._children, self._announcer, self._handle
+            )
             self._host.bound(self._listeners.addresses, control.file.path if control.file else None)
         if self._settings.reload:
             watcher = file_watcher.FileWatcher(
@@ -170,7 +171,7 @@ class Master:
         # A request may wait on a moved connection, so it gets the time that replacing a hung worker takes.
         self._children.tidy(self._settings.hang_timeout + self._settings.startup_timeout)
 
-    def _handle(self, event: events.Event) -> None:
+    def _handle(self, event: events.LifecycleEvent) -> None:
         # An action may cause an event, which must wait until the actions before it are done.
         self._events.append(event)
         if len(self._events) > 1:
@@ -183,13 +184,13 @@ class Master:
         self._control.conclude_scaling()
         self._tell_systemd()
 
-    def _apply(self, event: events.Event) -> None:
+    def _apply(self, event: events.LifecycleEvent) -> None:
         for action in self._lifecycle.handle(event, time.monotonic()):
             self._perform(action)
 
     def _tell_systemd(self) -> None:
         error = self._reports.last_reload_error
-        self._systemd.update(self._lifecycle, self._listeners.addresses, error, self._handover.is_pending)
+        self._systemd.update(self._lifecycle, self._listeners.addresses, error, self._announcer.is_pending)
 
     def _perform(self, action: actions.Action) -> None:
         for perform in self._performers:
@@ -206,10 +207,10 @@ class Master:
                 if ok and (current := self._lifecycle.fleet.current) and current.number > 1:
                     logger.info("%s", text)
                     self._adopt(current.settings)
-                    self._handover.after(lambda: self._loop.call_soon(self._tell_systemd))
+                    self._announcer.after(lambda: self._loop.call_soon(self._tell_systemd))
             case actions.Exit(failure):
                 self._outcome.set_result(failure)
-                self._handover.poll()  # The loop will not turn again.
+                self._announcer.poll()  # The loop will not turn again.
 
     def _announce(self) -> None:
         scheme = "https" if self._settings.ssl_certfile else "http"

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from supervisor.ipc.messages import TEMPLATE_CHANNEL, Load
-from supervisor.ipc.signals import CHILD_SIGNALS
-from supervisor.ipc.spawning import python_command, spawn
-from supervisor.ipc.terminal import is_background_job
 from supervisor.master.interpreter import logical_python
 from supervisor.settings import StartupError
 from supervisor.settings.sources import Configuration
+from supervisor.system.signals import CHILD_SIGNALS
+from supervisor.system.spawning import python_command, spawn
+from supervisor.system.terminal import is_background_job
 
 
 class Pinned(NamedTuple):

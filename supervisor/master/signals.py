@@ -6,11 +6,11 @@ import signal
 import threading
 from collections.abc import Callable
 
-from supervisor.ipc import kernel
-from supervisor.ipc.signals import SCALE_SIGNALS, STOP_SIGNALS
-from supervisor.ipc.terminal import is_background_job
 from supervisor.master.groups import Groups
 from supervisor.master.lifecycle import events
+from supervisor.system import kernel
+from supervisor.system.signals import SCALE_SIGNALS, STOP_SIGNALS
+from supervisor.system.terminal import is_background_job
 
 logger = logging.getLogger("supervisor")
 
@@ -23,7 +23,7 @@ class Signals:
         loop: asyncio.AbstractEventLoop,
         groups: Groups,
         *,
-        report: Callable[[events.Event], None],
+        report: Callable[[events.LifecycleEvent], None],
         reload: Callable[[], object],
         scale_by: Callable[[int], None],
         reopen_logs: Callable[[], None],

@@ -50,13 +50,17 @@ class ServiceManager:
             self._phase = "reloading"
 
     def update(
-        self, lifecycle: Lifecycle, addresses: list[str], reload_error: str | None, is_handing_over: bool
+        self,
+        lifecycle: Lifecycle,
+        addresses: list[str],
+        reload_error: str | None,
+        is_announcement_pending: bool,
     ) -> None:
         """Send what has changed. What a full socket refuses is still a change at the next call."""
         if not self._address:
             return
         now, phase = time.monotonic(), lifecycle.phase
-        if is_handing_over and (self._phase, phase) == ("reloading", "serving"):
+        if is_announcement_pending and (self._phase, phase) == ("reloading", "serving"):
             phase = "reloading"
         lines = []
         if phase != self._phase:

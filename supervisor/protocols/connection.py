@@ -7,7 +7,7 @@ import struct
 import termios
 from contextlib import suppress
 
-from supervisor.protocols.host import Host, in_ticks
+from supervisor.protocols.site import Site, in_ticks
 from supervisor.protocols.waiters import Waiters
 
 NEVER = 2**30 - 1
@@ -47,9 +47,9 @@ class Connection(asyncio.Protocol):
         "_write_waiters",
         "deadline",
         "ending",
-        "host",
         "is_patient",
         "is_slow_reader",
+        "site",
         "socket",
         "transport",
         "writable",
@@ -62,8 +62,8 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, host: Host, sock: socket.socket) -> None:
-        self.host = host
+    def __init__(self, site: Site, sock: socket.socket) -> None:
+        self.site = site
         self.socket = sock
         """For options and for passing on. The transport owns it, and does all reading and writing."""
         self.deadline = NEVER
@@ -95,13 +95,13 @@ class Connection(asyncio.Protocol):
         self.transport = transport
         # With no allowance, `writable` says exactly whether this process still holds output.
         transport.set_write_buffer_limits(0)
-        self.host.connections.add(self)
+        self.site.connections.add(self)
 
     def make_way(self) -> None:
         """Leave the transport to another protocol."""
         self.flush()
-        self.host.connections.discard(self)
-        self.host.blocked_writers.discard(self)
+        self.site.connections.discard(self)
+        self.site.blocked_writers.discard(self)
 
     def on_deadline(self) -> None:
         raise NotImplementedError
@@ -115,8 +115,8 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.ending = True
-        self.host.connections.discard(self)
-        self.host.meter.connection_closed()
+        self.site.connections.discard(self)
+        self.site.meter.connection_closed()
         if not self.writable:
             self._unblock()
 
@@ -124,7 +124,7 @@ class Connection(asyncio.Protocol):
 
     def write_piece(self, data: bytes) -> None:
         """Write part of a stream: at once, unless the worker is writing many in quick succession."""
-        if self.host.scheduler.is_quiet():
+        if self.site.scheduler.is_quiet():
             self.flush(data)
         else:
             self.gather(data)
@@ -137,7 +137,7 @@ class Connection(asyncio.Protocol):
         self._gathered_size = size
         if self._gathered is None:
             self._gathered = [data]
-            self.host.scheduler.flush_soon(self)
+            self.site.scheduler.flush_soon(self)
         else:
             self._gathered.append(data)
 
@@ -156,14 +156,14 @@ class Connection(asyncio.Protocol):
     def pause_writing(self) -> None:
         self.writable = False
         self._unsent = -1
-        self.host.blocked_writers.add(self)
+        self.site.blocked_writers.add(self)
 
     def resume_writing(self) -> None:
         self._unblock()
 
     def _unblock(self) -> None:
         self.writable = True
-        self.host.blocked_writers.discard(self)
+        self.site.blocked_writers.discard(self)
         if self._write_waiters:
             self._write_waiters.wake()
 
@@ -179,7 +179,7 @@ class Connection(asyncio.Protocol):
         while not self.writable:
             if self._write_waiters is None:
                 self._write_waiters = Waiters()
-            await self._write_waiters.wait(self.host.loop)
+            await self._write_waiters.wait(self.site.loop)
 
     def check_write_progress(self) -> None:
         if not self.is_delivering():
@@ -192,20 +192,20 @@ class Connection(asyncio.Protocol):
 
     def is_delivering(self) -> bool:
         """Whether output is on its way to a client that has shown life within the send timeout."""
-        now = self.host.ticks
+        now = self.site.ticks
         if (unsent := self.undelivered) != self._unsent:
             self._unsent = unsent
             self._active_at = now
         self._behind_since = min(self._behind_since, now) if unsent else NEVER
         self.is_slow_reader |= now - self._behind_since >= _SLOW_AFTER_TICKS
-        return unsent > 0 and now < self._active_at + self.host.send_ticks
+        return unsent > 0 and now < self._active_at + self.site.send_ticks
 
     def note_dropped_input(self) -> None:
         """Input that nobody wants still shows that the client is there, and will read once it has sent."""
-        host = self.host
+        site = self.site
         # A client that was refused must not be able to hold the connection by dripping bytes.
-        if not self.ending or self._awaits_client() or host.ticks < self._ended_at + host.body_ticks:
-            self._active_at = host.ticks
+        if not self.ending or self._awaits_client() or site.ticks < self._ended_at + site.body_ticks:
+            self._active_at = site.ticks
 
     # Ending
 
@@ -231,9 +231,9 @@ class Connection(asyncio.Protocol):
         self.flush()
         self.ending = True
         self.is_patient = is_patient
-        self._ended_at = self._active_at = self.host.ticks
+        self._ended_at = self._active_at = self.site.ticks
         if not self.transport.is_closing():
-            self.deadline = self.host.ticks + 1
+            self.deadline = self.site.ticks + 1
             self.transport.write_eof()
             self.transport.resume_reading()
 
@@ -241,11 +241,11 @@ class Connection(asyncio.Protocol):
         return self.is_patient or self.is_slow_reader
 
     def _linger(self) -> None:
-        host = self.host
+        site = self.site
         is_delivering = self.is_delivering()
-        patience = host.send_ticks if self._awaits_client() else LINGER_TICKS
-        if is_delivering or host.ticks < self._active_at + patience:
-            self.deadline = host.ticks + 2
+        patience = site.send_ticks if self._awaits_client() else LINGER_TICKS
+        if is_delivering or site.ticks < self._active_at + patience:
+            self.deadline = site.ticks + 2
         else:
             self.transport.abort()
 

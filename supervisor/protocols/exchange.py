@@ -15,9 +15,9 @@ from supervisor.protocols.asgi import (
     is_disconnect,
 )
 from supervisor.protocols.extensions import send_extension
-from supervisor.protocols.host import Host, in_ticks
 from supervisor.protocols.refusal import PLAIN_TEXT
 from supervisor.protocols.running import current_request, request_name
+from supervisor.protocols.site import Site, in_ticks
 from supervisor.protocols.waiters import Waiters
 
 logger = logging.getLogger("supervisor")
@@ -31,7 +31,7 @@ _CLIENT_LEFT = 499
 _ORPHAN_TICKS = in_ticks(5)
 
 
-class Link(Protocol):
+class Wire(Protocol):
     """The wire side of an exchange."""
 
     def want_body(self, exchange: "Exchange") -> None:
@@ -68,16 +68,16 @@ class Exchange:
         "done",
         "head_sent",
         "header_lines",
-        "host",
         "length",
-        "link",
         "lost_at",
         "method",
         "scope",
+        "site",
         "started_at",
         "status",
         "target",
         "trailer_lines",
+        "wire",
     )
 
     # Set when the response starts.
@@ -90,10 +90,10 @@ class Exchange:
     awaits_trailers: bool
 
     def __init__(
-        self, host: Host, link: Link, scope: Scope, method: bytes, target: bytes, has_body: bool
+        self, site: Site, wire: Wire, scope: Scope, method: bytes, target: bytes, has_body: bool
     ) -> None:
-        self.host = host
-        self.link = link
+        self.site = site
+        self.wire = wire
         self.scope = scope
         # Kept apart from the scope, which the app may change.
         self.method = method
@@ -104,16 +104,16 @@ class Exchange:
         self._chunks: list[bytes] = []
         self.lost_at: int | None = None
         self._waiters: Waiters | None = None
-        self.started_at = host.scheduler.start_soon(self)
+        self.started_at = site.scheduler.start_soon(self)
 
     def __str__(self) -> str:
         return request_name(self.method, self.target)
 
     async def run(self, app: App) -> None:
-        host = self.host
-        scheduler = host.scheduler
+        site = self.site
+        scheduler = site.scheduler
         scheduler.unstarted -= 1
-        host.note_request(self.method, self.target)
+        site.note_request(self.method, self.target)
         current_request.set(self)
         try:
             await app(self.scope, self.receive, self.send)
@@ -142,7 +142,7 @@ class Exchange:
             self.answer(500, "Internal Server Error")
 
     def _cut_short(self) -> None:
-        self.link.cut_short()
+        self.wire.cut_short()
         self.finish()
 
     def answer(self, status: int, text: str, *headers: tuple[bytes, bytes]) -> None:
@@ -150,7 +150,7 @@ class Exchange:
         self._start(status, [PLAIN_TEXT, *headers])
         self.write_body(text.encode() + b"\n", False)
 
-    # Called by the link
+    # Called by the wire
 
     @property
     def is_open_websocket(self) -> bool:
@@ -179,7 +179,7 @@ class Exchange:
     def lose(self) -> None:
         """The client is gone."""
         if self.lost_at is None:
-            self.lost_at = self.host.ticks
+            self.lost_at = self.site.ticks
             self.hang_up()
 
     def stated_length(self, first_size: int, more: bool) -> int | None:
@@ -190,7 +190,7 @@ class Exchange:
 
     def flush_head(self) -> None:
         if self.lost_at is None and not self.done:
-            self.link.write(self, b"", True)
+            self.wire.write(self, b"", True)
 
     # Called by the app
 
@@ -204,14 +204,14 @@ class Exchange:
                 return {"type": "http.request", "body": body, "more_body": not self._body_complete}
             if self._hung_up:
                 break
-            self.link.want_body(self)
+            self.wire.want_body(self)
             await self.wait_for_news()
         return {"type": "http.disconnect"}
 
     def wait_for_news(self) -> asyncio.Future[None]:
         if self._waiters is None:
             self._waiters = Waiters()
-        return self._waiters.wait(self.host.loop)
+        return self._waiters.wait(self.site.loop)
 
     async def send(self, message: Message) -> None:
         kind = message["type"]
@@ -222,27 +222,27 @@ class Exchange:
             if more:
                 if self.lost_at is not None:
                     await self._stream_to_nobody(self.lost_at)
-                elif self.link.must_pace():
-                    await self.link.pace()
+                elif self.wire.must_pace():
+                    await self.wire.pace()
         elif kind == "http.response.start" and not self.status:
             self._start(message["status"], message.get("headers") or ())
             if message.get("trailers"):
                 self.trailer_lines = b""
             if self.length is None:
-                self.host.scheduler.flush_head_soon(self)
+                self.site.scheduler.flush_head_soon(self)
         else:
             await send_extension(self, message)
 
     async def _stream_to_nobody(self, lost_at: int) -> None:
-        if self.host.ticks - lost_at >= _ORPHAN_TICKS:
+        if self.site.ticks - lost_at >= _ORPHAN_TICKS:
             raise ClientDisconnected("the client has disconnected")
         await asyncio.sleep(0)
 
     def _start(self, status: int, headers: list[tuple[bytes, bytes]] | tuple[()]) -> None:
         if not isinstance(status, int) or status < 200 or status > 599:
             raise AppError(f"{status!r} is not a valid response status: expected an int from 200 to 599")
-        host = self.host
-        self.header_lines, self.length, self.close = host.render(headers, host.date_line)
+        site = self.site
+        self.header_lines, self.length, self.close = site.render(headers, site.date_line)
         self.trailer_lines = None
         self.awaits_trailers = False
         self.bodiless = status in _BODILESS or self.method == b"HEAD"
@@ -265,7 +265,7 @@ class Exchange:
                 raise AppError("the response body is complete: only trailers may follow")
             self.awaits_trailers, more = not more, True
         if self.lost_at is None:
-            self.link.write(self, body, more)
+            self.wire.write(self, body, more)
         if not more:
             self.finish()
 
@@ -275,7 +275,7 @@ class Exchange:
             self._waiters.wake()
         if not self.head_sent:
             self.status = _CLIENT_LEFT
-        host = self.host
-        host.durations[self.status].append(monotonic() - self.started_at)
-        if host.on_response:
-            host.on_response(self)
+        site = self.site
+        site.durations[self.status].append(monotonic() - self.started_at)
+        if site.on_response:
+            site.on_response(self)

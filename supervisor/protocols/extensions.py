@@ -34,9 +34,9 @@ async def send_extension(exchange: Exchange, message: Message) -> None:
 async def _send_hints(exchange: Exchange, message: Message) -> None:
     lines, _, _ = render([(b"link", link) for link in message["links"]], b"")
     if lines and not exchange.head_sent and exchange.lost_at is None:
-        exchange.link.inform(103, lines)
-        if exchange.link.must_pace():
-            await exchange.link.pace()
+        exchange.wire.inform(103, lines)
+        if exchange.wire.must_pace():
+            await exchange.wire.pace()
 
 
 def _send_trailers(exchange: Exchange, message: Message) -> None:
@@ -47,7 +47,7 @@ def _send_trailers(exchange: Exchange, message: Message) -> None:
         exchange.trailer_lines = (exchange.trailer_lines or b"") + lines
     if not message.get("more_trailers"):
         if exchange.lost_at is None:
-            exchange.link.write(exchange, b"", False)
+            exchange.wire.write(exchange, b"", False)
         exchange.finish()
 
 
@@ -70,9 +70,9 @@ async def _send_path(exchange: Exchange, path: str) -> None:
 
 
 async def _send_file(exchange: Exchange, path: str, descriptor: int, size: int) -> None:
-    link = exchange.link
+    wire = exchange.wire
     while (left := size - exchange.bytes_sent) > _FILE_PIECE and exchange.lost_at is None:
-        if sent := link.write_from_file(exchange, descriptor, min(left, _FILE_TURN)):
+        if sent := wire.write_from_file(exchange, descriptor, min(left, _FILE_TURN)):
             exchange.bytes_sent += sent
         elif piece := os.pread(descriptor, _FILE_PIECE, exchange.bytes_sent):
             # Also when the socket is full: what the transport then holds brings the backpressure.
@@ -80,7 +80,7 @@ async def _send_file(exchange: Exchange, path: str, descriptor: int, size: int) 
         else:
             raise AppError(f"{path!r} has shrunk while it was being sent")
         if exchange.bytes_sent < size:
-            await link.pace()
+            await wire.pace()
     if exchange.lost_at is not None:
         left = 0
     exchange.write_body(os.pread(descriptor, left, exchange.bytes_sent) if left else b"", False)

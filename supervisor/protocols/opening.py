@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import Connection
-from supervisor.protocols.host import Host, in_ticks
 from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.proxy_header import ProxyHeaderError, parse_proxy_header
+from supervisor.protocols.site import Site, in_ticks
 from supervisor.protocols.tls.context import TlsContext
 from supervisor.protocols.tls.transport import TlsTransport
 from supervisor.settings import Settings, StartupError
@@ -58,9 +58,9 @@ class Opening(Connection):
     _has_warned = False
 
     def __init__(
-        self, offer: Offer, host: Host, sock: socket.socket, parser: HeadParser, client: Peer, server: Peer
+        self, offer: Offer, site: Site, sock: socket.socket, parser: HeadParser, client: Peer, server: Peer
     ) -> None:
-        super().__init__(host, sock)
+        super().__init__(site, sock)
         self._offer = offer
         self._parser = parser
         self._client = client
@@ -72,8 +72,8 @@ class Opening(Connection):
         super().connection_made(transport)
         if self._server is None:
             self._server = transport.get_extra_info("sockname")[:2]
-        self.deadline = self.host.ticks + self.host.header_ticks
-        if not self.host.settings.proxy_protocol:
+        self.deadline = self.site.ticks + self.site.header_ticks
+        if not self.site.settings.proxy_protocol:
             self._begin()
         elif not self._parser.trust.covers(self._client):
             self._refuse("it is not in --forwarded-allow-ips")
@@ -112,7 +112,7 @@ class Opening(Connection):
 
     def _begin(self) -> None:
         if tls := self._offer.tls:
-            self.deadline = self.host.ticks + in_ticks(self.host.settings.ssl_handshake_timeout)
+            self.deadline = self.site.ticks + in_ticks(self.site.settings.ssl_handshake_timeout)
             self.transport = secured = TlsTransport(self.transport, tls.context, self, self._on_secured)
             early, self._input = self._input, bytearray()
             if early:
@@ -133,7 +133,7 @@ class Opening(Connection):
 
     def _hand_over(self, is_http2: bool, tls: dict[str, Any] | None) -> None:
         kind = self._offer.http2 if is_http2 and self._offer.http2 else HttpConnection
-        successor = kind(self.host, self.socket, self._parser, self._client, self._server, tls)
+        successor = kind(self.site, self.socket, self._parser, self._client, self._server, tls)
         self.make_way()
         self.transport.set_protocol(successor)
         if not self.writable:

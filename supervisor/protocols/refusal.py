@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from supervisor.protocols.host import Host
+from supervisor.protocols.site import Site
 
 PLAIN_TEXT = (b"content-type", b"text/plain; charset=utf-8")
 
@@ -12,7 +12,7 @@ class Refusal(Exception):
         self.status = status
         self.reason = reason
 
-    def content(self, host: Host) -> tuple[bytes, bytes]:
+    def content(self, site: Site) -> tuple[bytes, bytes]:
         """The header lines and the body."""
-        lines, _, _ = host.render([PLAIN_TEXT], host.date_line)
+        lines, _, _ = site.render([PLAIN_TEXT], site.date_line)
         return lines, f"{HTTPStatus(self.status).phrase}: {self.reason}\n".encode()

@@ -30,7 +30,7 @@ _TASK_OPTIONS: dict[str, Any] = {"eager_start": True} if sys.version_info >= (3,
 
 
 class Meter(Protocol):
-    """Told of the work that a host does."""
+    """Told of the work that a site does."""
 
     @property
     def note_request(self) -> Callable[[bytes, bytes], None]:

@@ -1,13 +1,16 @@
 """Run a server from Python. Options are those of `supervisor run`, with underscores."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from supervisor.lazy import export_lazily
 from supervisor.settings import StartupError
 
 if TYPE_CHECKING:
-    from supervisor.ipc.control_client import ControlError
-    from supervisor.ipc.notices import (
+    from supervisor.ipc.status import Status, WorkerStatus
+    from supervisor.server.checking import Setting, check
+    from supervisor.server.client import ControlError
+    from supervisor.server.embedded import Supervisor
+    from supervisor.server.events import (
         Event,
         EventsDropped,
         ReloadFailed,
@@ -16,9 +19,6 @@ if TYPE_CHECKING:
         WorkerReady,
         WorkerStalled,
     )
-    from supervisor.ipc.status import Status, WorkerStatus
-    from supervisor.server.checking import Setting, check
-    from supervisor.server.embedded import Supervisor
     from supervisor.server.foreground import run
 
 __all__ = [
@@ -40,15 +40,14 @@ __all__ = [
     "run",
 ]
 
-_HOMES = {
-    "ControlError": "ipc.control_client",
-    "Setting": "server.checking",
-    "Status": "ipc.status",
-    "Supervisor": "server.embedded",
-    "WorkerStatus": "ipc.status",
-    "check": "server.checking",
-    "run": "server.foreground",
+_MODULES = {
+    ".checking": "Setting check",
+    ".client": "ControlError",
+    ".embedded": "Supervisor",
+    ".foreground": "run",
+    "supervisor.ipc.status": "Status WorkerStatus",
 }
+export_lazily(globals(), ".events", _MODULES)
 
 
 def become_master(app: str | None = None, **options: object) -> None:
@@ -57,18 +56,6 @@ def become_master(app: str | None = None, **options: object) -> None:
     It takes over the process's signals, children, title and user, so call it from the main thread of a
     program that has nothing else to do. Raises StartupError if the server never becomes ready.
     """
-    from supervisor.master.startup import run_master
+    from supervisor.assembly.startup import run_master
 
     run_master({"app": app, **options})
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        # On first use, so that a master does not carry the code of a host, nor a host that of a master.
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"supervisor.{_HOMES.get(name, 'ipc.notices')}"), name)
-
-    def __dir__():
-        return __all__

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from supervisor.cluster.redis_config import without_secrets
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.messages import Failed, FromChild
-from supervisor.ipc.privileges import look_up
 from supervisor.master import capacity
 from supervisor.master.child import describe_exit
 from supervisor.master.configurator import Configurator
@@ -16,8 +16,8 @@ from supervisor.master.cores import worker_count
 from supervisor.master.releases import Releases
 from supervisor.server.process import host_import_path
 from supervisor.settings import OPTIONS, Settings, StartupError, flag
-from supervisor.settings.values import UnixAddress, show
-from supervisor.store.redis_config import without_secrets
+from supervisor.settings.formats import UnixAddress, show
+from supervisor.system.privileges import look_up
 
 _HIDDEN = "(hidden)"
 

@@ -9,18 +9,19 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, overload
 
-from supervisor.ipc import control, hosting
-from supervisor.ipc.control_client import Client, ControlError
+from supervisor.ipc import control
 from supervisor.ipc.framing import Message
-from supervisor.ipc.notices import Event
 from supervisor.ipc.status import Status
+from supervisor.server import messages as hosting
+from supervisor.server.client import Client, ControlError
+from supervisor.server.events import Event
 from supervisor.server.inbox import E, Inbox
 from supervisor.server.process import MasterProcess, OnEvent, check_listener, deliver
-from supervisor.settings import MAX_WORKERS, StartupError, parse_options, values
+from supervisor.settings import MAX_WORKERS, StartupError, formats, parse_options
 
 if TYPE_CHECKING:
-    from supervisor.cluster.threads import BlockingState
-    from supervisor.cluster.values import State
+    from supervisor.cluster.in_worker.state import SharedState
+    from supervisor.cluster.in_worker.threads import BlockingState
     from supervisor.server.shared import Shared
 
 _KILL_WAIT = 5.0
@@ -96,7 +97,9 @@ class Supervisor:
         """The host and port of the first TCP address."""
         self._started()
         for each in self.addresses:
-            if not each.startswith("unix:") and isinstance(found := values.address(each), values.TcpAddress):
+            if not each.startswith("unix:") and isinstance(
+                found := formats.address(each), formats.TcpAddress
+            ):
                 return found.host, found.port
         raise ValueError("the server has no TCP address: see `addresses`")
 
@@ -123,7 +126,7 @@ class Supervisor:
     def scale(self, workers: int) -> None:
         """Wait until that many workers serve."""
         try:
-            count = values.integer(1, MAX_WORKERS)(workers)
+            count = formats.integer(1, MAX_WORKERS)(workers)
         except ValueError as error:
             raise ValueError(f"cannot scale to {workers!r} workers: {error}") from None
         self._carry_out(control.Scale(count))
@@ -232,7 +235,7 @@ class AsyncCalls:
         self._server = server
 
     @property
-    def state(self) -> "State":
+    def state(self) -> "SharedState":
         return self._server._connect().state
 
     async def publish(self, topic: str, message: object, *, type: Any = None) -> None:

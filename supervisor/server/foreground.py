@@ -4,11 +4,11 @@ import signal
 import threading
 from contextlib import ExitStack
 
-from supervisor.ipc import hosting
-from supervisor.ipc.signals import MASTER_SIGNALS, SCALE_SIGNALS, STOP_SIGNALS
-from supervisor.ipc.terminal import is_background_job
+from supervisor.server import messages as hosting
 from supervisor.server.process import MasterProcess, OnEvent, check_listener, deliver
 from supervisor.settings import StartupError
+from supervisor.system.signals import MASTER_SIGNALS, SCALE_SIGNALS, STOP_SIGNALS
+from supervisor.system.terminal import is_background_job
 
 
 def run(app: object = None, *, on_event: OnEvent | None = None, **options: object) -> None:

@@ -5,8 +5,8 @@ from collections import deque
 from concurrent.futures import Future
 from typing import TypeVar
 
-from supervisor.ipc.control_client import ControlError
-from supervisor.ipc.notices import Event, EventsDropped
+from supervisor.server.client import ControlError
+from supervisor.server.events import Event, EventsDropped
 
 E = TypeVar("E", bound=Event)
 

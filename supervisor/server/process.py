@@ -10,16 +10,16 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
-from supervisor.ipc import hosting
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.framing import encode_frame
-from supervisor.ipc.notices import Event
-from supervisor.ipc.signals import MASTER_SIGNALS
-from supervisor.ipc.spawning import python_command, spawn
 from supervisor.master.child import describe_exit
 from supervisor.master.listeners import inherited_descriptors
+from supervisor.server import messages as hosting
+from supervisor.server.events import Event
 from supervisor.settings import Settings, StartupError, parse_options
 from supervisor.settings.sources import Sources
+from supervisor.system.signals import MASTER_SIGNALS
+from supervisor.system.spawning import python_command, spawn
 
 OnEvent = Callable[[Event], object]
 
@@ -54,10 +54,10 @@ class MasterProcess:
         self._has_exited = False
         is_object = not isinstance(app, str | None)
         if is_object:
-            from supervisor.worker import nursery
+            from supervisor.server import fork_server
 
-            nursery.check_forkable()
-        arguments = parse_options({"app": nursery.name_for(app) if is_object else app, **options})
+            fork_server.check_forkable()
+        arguments = parse_options({"app": fork_server.name_for(app) if is_object else app, **options})
         settings = Sources(arguments).read().settings
         if is_object and settings.reload:
             raise StartupError("an app object cannot be imported again: with reload, pass an import string")
@@ -66,7 +66,7 @@ class MasterProcess:
         ours, theirs = _socket_pair()
         self._channel = BlockingChannel(ours, hosting.ToHost)
         with theirs:
-            command = [*python_command("supervisor.master"), str(theirs.fileno())]
+            command = [*python_command("supervisor.server.hosted_master"), str(theirs.fileno())]
             passed = [theirs.fileno(), *inherited]
             try:
                 if is_object:
@@ -87,7 +87,7 @@ class MasterProcess:
         ending = None
         with suppress(EOFError, ConnectionError):
             while True:
-                if isinstance(message := self._channel.receive(), hosting.Ended):
+                if isinstance(message := self._channel.receive(), hosting.Finished):
                     ending = message
                 else:
                     yield message
@@ -120,8 +120,9 @@ class MasterProcess:
     def _fork(
         self, command: list[str], passed: list[int], app: object, settings: Settings
     ) -> tuple[int, int]:
-        """The child leaves a copy of the host behind as the nursery, and then becomes a clean master."""
-        from supervisor.worker import nursery, template
+        """The child leaves a copy of the host behind as the fork server, and then becomes a clean master."""
+        from supervisor.server import fork_server
+        from supervisor.worker import template
 
         template.flush_streams()
         near, far = _socket_pair()
@@ -134,7 +135,7 @@ class MasterProcess:
                 if os.fork() == 0:
                     for descriptor in (near.fileno(), self._channel.socket.fileno(), *passed):
                         os.close(descriptor)
-                    nursery.run(far, app, settings)
+                    fork_server.run(far, app, settings)
                 for descriptor in (near.fileno(), *passed):
                     os.set_inheritable(descriptor, True)
                 os.execv(command[0], command)

@@ -6,11 +6,11 @@ import socket
 import threading
 from typing import Any
 
-from supervisor.cluster.link import Link
-from supervisor.cluster.remote import connect
-from supervisor.cluster.threads import BlockingState, waited_for
-from supervisor.cluster.topics import publish_on
-from supervisor.cluster.values import State
+from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.in_worker.remote import connect
+from supervisor.cluster.in_worker.state import SharedState
+from supervisor.cluster.in_worker.threads import BlockingState, waited_for
+from supervisor.cluster.in_worker.topics import publish_on
 
 
 class Shared:
@@ -21,7 +21,7 @@ class Shared:
         )
         self._thread.start()
         self._link = opened.result()
-        self.state = State(lambda: self._link)
+        self.state = SharedState(lambda: self._link)
         self.blocking_state = BlockingState(self.state, lambda: self._link)
         self.blocking_publish = waited_for(self.publish, lambda: self._link)
 

@@ -4,15 +4,15 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from supervisor.settings import values
-from supervisor.settings.values import OneOf, duration, integer, size, switch, text, timeout
+from supervisor.settings import formats
+from supervisor.settings.formats import OneOf, duration, integer, size, switch, text, timeout
 
 MAX_WORKERS = 512
 VARIABLE_PREFIX = "ASGI_SUPERVISOR_"
 
 
 class Option(NamedTuple):
-    parse: values.Parser
+    parse: formats.Parser
     placeholder: str
     help: str
     separator: str | None = None
@@ -32,7 +32,7 @@ class Topic(NamedTuple):
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     app: Annotated[
         str,
-        Option(values.import_string, "MODULE:APP", "The ASGI app to serve.", restart=True),
+        Option(formats.import_string, "MODULE:APP", "The ASGI app to serve.", restart=True),
         Topic("The app"),
     ]
 
@@ -66,7 +66,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     root_path: Annotated[
         str,
-        Option(values.path_prefix, "PATH", "The prefix that a proxy strips before it passes a request on."),
+        Option(formats.path_prefix, "PATH", "The prefix that a proxy strips before it passes a request on."),
     ] = ""
     lifespan: Annotated[
         str,
@@ -82,7 +82,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     bind: Annotated[
         tuple[str, ...],
         Option(
-            values.address_text,
+            formats.address_text,
             "ADDRESS",
             "Listen on HOST:PORT, [IPV6]:PORT, unix:PATH or fd://N, in place of --host and --port.",
             separator=r"[,\s]+",
@@ -91,7 +91,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ),
         Topic("Sockets"),
     ] = ()
-    host: Annotated[str, Option(values.host, "HOST", "The host to listen on.", restart=True)] = "127.0.0.1"
+    host: Annotated[str, Option(formats.host, "HOST", "The host to listen on.", restart=True)] = "127.0.0.1"
     port: Annotated[
         int, Option(integer(0, 65535), "PORT", "The port to listen on; 0 picks a free one.", restart=True)
     ] = 8000
@@ -140,10 +140,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ready_path: Annotated[
         str | None,
         Option(
-            values.url_path, "PATH", "A new worker takes traffic only after a GET of this path gives 2xx."
+            formats.url_path, "PATH", "A new worker takes traffic only after a GET of this path gives 2xx."
         ),
     ] = None
-    ready_host: Annotated[str, Option(values.host_header, "HOST", "The Host header of that request.")] = (
+    ready_host: Annotated[str, Option(formats.host_header, "HOST", "The Host header of that request.")] = (
         "localhost"
     )
     retire_timeout: Annotated[
@@ -183,7 +183,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     header: Annotated[
         tuple[str, ...],
         Option(
-            values.header, "NAME:VALUE", "Add this header to each response that lacks it.", separator="\n"
+            formats.header, "NAME:VALUE", "Add this header to each response that lacks it.", separator="\n"
         ),
     ] = ()
 
@@ -228,7 +228,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Topic("Behind a proxy"),
     ] = True
     forwarded_allow_ips: Annotated[
-        str, Option(values.networks, "LIST", "The trusted peers: addresses, networks, unix, or * for any.")
+        str, Option(formats.networks, "LIST", "The trusted peers: addresses, networks, unix, or * for any.")
     ] = "127.0.0.0/8,::1,unix"
     proxy_protocol: Annotated[
         bool, Option(switch, "", "Require a PROXY header, v1 or v2, from a trusted peer on each connection.")
@@ -261,7 +261,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     offload: Annotated[
         tuple[str, ...],
         Option(
-            values.offload_rule,
+            formats.offload_rule,
             "ROUTE",
             "Run requests that match, as in 'POST /reports/*', in the offload pool; auto learns which block.",
             separator=r"[,\n]",
@@ -313,7 +313,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     admin: Annotated[
         str | None,
-        Option(values.address_text, "ADDRESS", "Serve /healthz, /readyz and /metrics here.", restart=True),
+        Option(formats.address_text, "ADDRESS", "Serve /healthz, /readyz and /metrics here.", restart=True),
         Topic("Health and metrics"),
     ] = None
 
@@ -332,7 +332,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     umask: Annotated[
         str | None,
-        Option(values.umask, "MASK", "The mask for new files, in octal, such as 027.", restart=True),
+        Option(formats.umask, "MASK", "The mask for new files, in octal, such as 027.", restart=True),
     ] = None
     pid_file: Annotated[
         str | None, Option(text, "PATH", "Keep the master's pid in this file while it runs.", restart=True)
@@ -362,7 +362,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     log_file: Annotated[
         str | None,
         Option(
-            values.log_file("/dev/stderr"),
+            formats.log_file("/dev/stderr"),
             "PATH",
             "Append the server's messages here. USR1 reopens it.",
             restart=True,
@@ -371,7 +371,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     access_log_file: Annotated[
         str | None,
         Option(
-            values.log_file("/dev/stdout"),
+            formats.log_file("/dev/stdout"),
             "PATH",
             "Append the access lines here. USR1 reopens it.",
             restart=True,
@@ -383,14 +383,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
 
     @property
-    def addresses(self) -> list[values.Address]:
-        return [values.address(each) for each in self.bind] or [
-            values.TcpAddress(self.host.strip("[]"), self.port)
+    def addresses(self) -> list[formats.Address]:
+        return [formats.address(each) for each in self.bind] or [
+            formats.TcpAddress(self.host.strip("[]"), self.port)
         ]
 
     @property
-    def admin_address(self) -> values.Address | None:
-        return values.address(self.admin) if self.admin else None
+    def admin_address(self) -> formats.Address | None:
+        return formats.address(self.admin) if self.admin else None
 
 
 OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Settings.__annotations__.items()}

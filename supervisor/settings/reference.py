@@ -1,7 +1,7 @@
 """Writes the reference page: `python -m supervisor.settings.reference > docs/settings.md`."""
 
 from supervisor.settings import DEFAULTS, OPTIONS, by_topic, flag
-from supervisor.settings.values import show, switch
+from supervisor.settings.formats import show, switch
 
 _HEAD = """\
 # Settings

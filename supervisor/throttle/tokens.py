@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable
 
-from supervisor.throttle.refusal import Scope
+from supervisor.protocols.retry_later import Scope
 
 Key = str | bytes | int | None
 KeyFunction = Callable[[Scope], Key | Awaitable[Key]]

@@ -4,9 +4,9 @@ import asyncio
 import os
 import signal
 
-from supervisor.ipc import kernel
 from supervisor.ipc.messages import TEMPLATE_CHANNEL, Failed, Load, Ready
-from supervisor.ipc.privileges import assume_identity
+from supervisor.system import kernel
+from supervisor.system.privileges import assume_identity
 from supervisor.worker import template
 from supervisor.worker.app import loading
 

@@ -3,7 +3,7 @@
 from http import HTTPStatus
 
 from supervisor.protocols.asgi import App, Receive, Scope, Send
-from supervisor.throttle.refusal import refuse
+from supervisor.protocols.retry_later import refuse
 
 
 class ConcurrencyLimit:

@@ -6,11 +6,11 @@ import socket
 import time
 from contextlib import closing, suppress
 
-from supervisor.ipc import kernel
 from supervisor.ipc.blocking import BlockingChannel
-from supervisor.ipc.descriptors import Anchor
 from supervisor.ipc.framing import encode_frame
 from supervisor.ipc.messages import Fork, Load
+from supervisor.system import kernel
+from supervisor.system.descriptors import Anchor
 
 _SPARE_DELAY = 0.5
 

@@ -11,13 +11,11 @@ from typing import Any, ClassVar
 
 import uvloop
 
-from supervisor.cluster.attachment import Attachment
-from supervisor.cluster.loops import BACKEND_TASK
+from supervisor.cluster.in_worker.attachment import Attachment
+from supervisor.cluster.in_worker.loops import BACKEND_TASK
+from supervisor.cluster.messages import ClusterMessage
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.channel import Channel
-from supervisor.ipc.cluster import ClusterMessage
-from supervisor.ipc.job_queue import JobQueue
-from supervisor.ipc.kernel import set_title
 from supervisor.ipc.messages import (
     AskMetrics,
     Assign,
@@ -31,15 +29,17 @@ from supervisor.ipc.messages import (
     Stall,
     WindDown,
 )
-from supervisor.ipc.scoreboard import Scoreboard, Seat
+from supervisor.ipc.scoreboard import Row, Scoreboard
+from supervisor.observe.logs.in_worker.app_logging import revive_server_logs
+from supervisor.observe.logs.in_worker.sender import WorkerLogs
+from supervisor.observe.metrics.in_worker.registry import MetricsReader
+from supervisor.observe.stalls.in_worker.watchdog import Watchdog
+from supervisor.offload.job_queue import JobQueue
 from supervisor.protocols.asgi import App
-from supervisor.protocols.host import TICK
 from supervisor.protocols.lifespan import Lifespan
+from supervisor.protocols.site import TICK
+from supervisor.system.kernel import set_title
 from supervisor.worker.app import loading
-from supervisor.worker.logs.app_logging import revive_server_logs
-from supervisor.worker.logs.sender import WorkerLogs
-from supervisor.worker.observing.app_metrics import MetricsReader
-from supervisor.worker.observing.watchdog import Watchdog
 
 logger = logging.getLogger("supervisor")
 
@@ -61,7 +61,7 @@ class AppProcess:
         set_title(f"supervisor: {self._name} {self.settings.app}")
 
         board, cluster_memory, *descriptors = link.take_descriptors()
-        self.seat = Seat(Scoreboard(board), assignment.seat)
+        self.row = Row(Scoreboard(board), assignment.row)
         os.close(board)
         sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
         for each in sockets:
@@ -171,7 +171,7 @@ class AppProcess:
     def _tick(self, due: float) -> None:
         now = time.monotonic()
         self.loop.call_later(TICK, self._tick, now + TICK)
-        self.seat.beat()
+        self.row.beat()
         self.tick(now - due)
 
     def _on_message(self, message: object) -> None:
@@ -203,7 +203,7 @@ class AppProcess:
         if threshold := min(filter(None, thresholds), default=0):
             waiting_code = AppProcess._run_loop.__code__
             self._watchdog = Watchdog(
-                self.loop, self._load, self.seat, threshold, waiting_code, self._report_stall
+                self.loop, self._load, self.row, threshold, waiting_code, self._report_stall
             )
 
     def _report_stall(self, stall: Stall) -> None:

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from supervisor.ipc import kernel
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.messages import PROTOCOL, TEMPLATE_CHANNEL, Failed, FromMaster, Hello, Load, Log, Ready
-from supervisor.ipc.signals import GROUP_SIGNALS
+from supervisor.observe.logs.in_worker.app_logging import route_server_logs
 from supervisor.settings import Settings, StartupError
+from supervisor.system import kernel
+from supervisor.system.signals import GROUP_SIGNALS
+from supervisor.worker import stacks
 from supervisor.worker.app import bytecode, fork_safety, loading
 from supervisor.worker.connections import intake
 from supervisor.worker.forking import fork_on_request
-from supervisor.worker.logs.app_logging import route_server_logs
-from supervisor.worker.observing import stacks
 from supervisor.worker.service import run_worker
 
 
@@ -96,7 +96,7 @@ def prepare(load: Load, write_log: Callable[[str], None]) -> object | None:
 def configure_logging(settings: Settings) -> None:
     """Just before the app's import, in the same process: a handler may hold a thread or a connection."""
     if settings.log_config:
-        from supervisor.worker.logs.log_config import apply_log_config
+        from supervisor.observe.logs.in_worker.log_config import apply_log_config
 
         apply_log_config(settings.log_config)
 

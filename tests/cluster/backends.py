@@ -10,9 +10,9 @@ import pytest
 import redis
 
 from supervisor import cluster
-from supervisor.cluster.current import current_link
-from supervisor.cluster.loops import run_on
-from supervisor.ipc.cluster import RedisConfig
+from supervisor.cluster.in_worker.current import current_link
+from supervisor.cluster.in_worker.loops import run_on
+from supervisor.cluster.messages import RedisConfig
 from tests.support.server import wait_until
 
 BOTH = ["master", pytest.param("redis", marks=pytest.mark.outside)]

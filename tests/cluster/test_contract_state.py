@@ -13,7 +13,7 @@ import pytest
 
 from supervisor import cluster
 from supervisor.cluster import state
-from supervisor.ipc.cluster import MAX_VALUE_SIZE
+from supervisor.cluster.messages import MAX_VALUE_SIZE
 from tests.cluster.backends import eventually
 
 pytestmark = pytest.mark.usefixtures("backend")

@@ -9,8 +9,8 @@ import trustme
 
 from supervisor import cluster
 from supervisor.cluster import state
-from supervisor.cluster.current import current_link
-from supervisor.ipc.cluster import Refusal
+from supervisor.cluster.in_worker.current import current_link
+from supervisor.cluster.messages import StoreError
 from tests.cluster.backends import eventually, move_to_redis
 
 pytestmark = pytest.mark.outside
@@ -36,7 +36,7 @@ async def test_a_connection_to_a_replica_is_not_used_again(server, error):
     async def connections_around_it():
         pipeline = current_link().redis._pipeline
         before = await pipeline.call("CLIENT", "ID")
-        with pytest.raises(Refusal):
+        with pytest.raises(StoreError):
             await pipeline.run("return redis.error_reply(ARGV[1])", [], error)
         return before, await pipeline.call("CLIENT", "ID")
 

@@ -7,11 +7,11 @@ from functools import cache
 from supervisor.ipc.control import AskStatus, ControlRequest, Scale
 from supervisor.ipc.framing import FrameError, FrameReader, encode_frame
 from supervisor.protocols.forwarded import Trust
-from supervisor.protocols.host import Host
 from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.http2.connection import Http2Connection
 from supervisor.protocols.proxy_header import ProxyHeaderError, parse_proxy_header
+from supervisor.protocols.site import Site
 from supervisor.settings import Settings
 from tests.protocols.http1.bench import Inert, Transport
 from tests.protocols.http2 import client as h2
@@ -71,10 +71,10 @@ def converse(kind, *packets):
     async def run():
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(lambda _, context: problems.found.append(context))
-        host = Host(loop, SETTINGS, app, {}, Inert())
+        site = Site(loop, SETTINGS, app, {}, Inert())
         transport = Switchboard()
         transport.paused = False
-        transport.protocol = kind(host, Inert(), PARSER, ("127.0.0.1", 1), ("127.0.0.1", 2), None)
+        transport.protocol = kind(site, Inert(), PARSER, ("127.0.0.1", 1), ("127.0.0.1", 2), None)
         transport.protocol.connection_made(transport)
         for packet in packets:
             if packet and not (transport.ended or transport.paused):
@@ -84,7 +84,7 @@ def converse(kind, *packets):
         transport.ended = True
         for _ in range(100):
             await settle()
-            if not host.scheduler.busy:
+            if not site.scheduler.busy:
                 return
         raise AssertionError("a handler outlives its connection")
 

@@ -5,11 +5,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from supervisor.ipc import control_client, control_path
-from supervisor.ipc.control_client import Client, ControlError
+from supervisor.ipc import control_path
 from supervisor.master import control_socket
 from supervisor.master.control_socket import ControlSocket
 from supervisor.server import Supervisor
+from supervisor.server import client as control_client
+from supervisor.server.client import Client, ControlError
 from supervisor.settings import StartupError
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

@@ -3,12 +3,13 @@
 import os
 import signal
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from supervisor.ipc import job_queue
-from supervisor.ipc.spawning import spawn
+from supervisor.offload import job_queue
+from supervisor.system.spawning import spawn
 from tests.support.clients import ask
 from tests.support.server import ROOT
 
@@ -30,7 +31,10 @@ psutil.Process.memory_full_info = denied
 
 def in_flight(pid):
     """How many descriptors wait in the Unix sockets of a process."""
-    lines = [line for each in Path(f"/proc/{pid}/fdinfo").iterdir() for line in each.read_text().splitlines()]
+    lines = []
+    for each in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):  # The process has closed this one since the listing.
+            lines += each.read_text().splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith("scm_fds"))
 
 

@@ -6,18 +6,7 @@ import time
 import pytest
 
 from tests.protocols.probing import Probe, SideBySide
-from tests.support.wire import (
-    CLOSE,
-    PING,
-    PONG,
-    TEXT,
-    CutShort,
-    Wire,
-    frame,
-    open_websocket,
-    post,
-    request,
-)
+from tests.support.wire import CLOSE, PING, PONG, TEXT, CutShort, Wire, frame, open_websocket, post, request
 
 side_by_side = SideBySide()
 

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route, WebSocketRoute
 
 from supervisor import throttle
-from supervisor.throttle.recent_users import recent_users
+from supervisor.throttle.admission.in_worker.recent_users import recent_users
 
 
 async def pid(request):

@@ -7,10 +7,10 @@ import pytest
 from starlette.testclient import TestClient
 
 from supervisor import cluster, throttle
-from supervisor.ipc import cluster as wire
-from supervisor.ipc import filters
-from supervisor.store.admission import Admissions
-from supervisor.throttle import recent_users
+from supervisor.cluster import messages as wire
+from supervisor.throttle.admission import filters
+from supervisor.throttle.admission.in_master import Admissions
+from supervisor.throttle.admission.in_worker import recent_users
 from tests.cluster.backends import eventually
 from tests.throttle.app import site
 
@@ -191,12 +191,12 @@ def test_under_1_percent_pass_even_if_each_minute_has_500_000_other_users(clock)
     share = 1 - (1 - 1 / (8 * wire.FILTER_SIZE)) ** (500_000 * wire.DIGEST_SIZE // 4)
     assert share < 29 / 64
     chance, admissions = random.Random(1), Admissions()
-    bank = filters.Filters(admissions.descriptor, writable=True).active
+    generation = filters.Filters(admissions.descriptor, writable=True).active
     os.close(admissions.descriptor)
-    for minute in bank.window():
+    for minute in generation.window():
         a, b, c, d, e, f = (chance.getrandbits(8 * wire.FILTER_SIZE) for _ in range(6))
-        bank.merge(minute, 0, (a & (b | c | d | e & f)).to_bytes(wire.FILTER_SIZE))  # 29 bits in 64.
-    passed = sum(bank.age(chance.randbytes(wire.DIGEST_SIZE)) < filters.WINDOW for _ in range(20_000))
+        generation.merge(minute, 0, (a & (b | c | d | e & f)).to_bytes(wire.FILTER_SIZE))  # 29 bits in 64.
+    passed = sum(generation.age(chance.randbytes(wire.DIGEST_SIZE)) < filters.WINDOW for _ in range(20_000))
     assert 0 < passed < 200
 
 

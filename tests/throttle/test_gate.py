@@ -1,7 +1,7 @@
 import asyncio
 import time
 
-from supervisor.throttle.gate import Gate
+from supervisor.throttle.admission.in_worker.gate import Gate
 
 
 async def test_an_overload_that_the_line_finds_after_the_last_arrival_ends_by_itself():

@@ -12,11 +12,11 @@ from supervisor.cli.compat.reading import (
     read_gunicorn_variable,
     read_uvicorn_variables,
 )
-from supervisor.cli.compat.rules import Setting
-from supervisor.ipc.logs import printable
+from supervisor.cli.compat.rules import Assignment
 from supervisor.settings import OPTIONS, flag, variable
 from supervisor.settings.files import default_config
-from supervisor.settings.values import switch
+from supervisor.settings.formats import switch
+from supervisor.system.terminal import printable
 
 
 def translate(arguments: list[str]) -> list[str]:
@@ -62,7 +62,7 @@ def _with_rival_addresses(names: set[str]) -> set[str]:
     return names | {"bind"} if names & {"host", "port"} else names
 
 
-def _refuse_unread_config(settings: list[Setting]) -> None:
+def _refuse_unread_config(settings: list[Assignment]) -> None:
     """gunicorn reads this file unasked, and it may be what drops privileges or turns TLS on."""
     for folder in ("", *(each.value for each in settings if each.name == "chdir")):
         if os.path.exists(path := os.path.join(folder, "gunicorn.conf.py")):
@@ -71,7 +71,7 @@ def _refuse_unread_config(settings: list[Setting]) -> None:
             )
 
 
-def _spell(setting: Setting) -> str:
+def _spell(setting: Assignment) -> str:
     spelling = flag(setting.name)
     if OPTIONS[setting.name].parse is not switch:
         return f"{spelling}={setting.value}"

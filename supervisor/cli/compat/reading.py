@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import click
 
-from supervisor.cli.compat.rules import Note, Refusal, Rule, Setting, Variable, ours
+from supervisor.cli.compat.rules import Assignment, Note, Rule, UnsupportedFlag, Variable, ours
 from supervisor.cli.compat.table import BOTH, GUNICORN, UVICORN
 from supervisor.settings import OPTIONS, flag
-from supervisor.settings.values import switch
+from supervisor.settings.formats import switch
 
 _OWN_FLAGS = {flag(name): name for name in OPTIONS if name != "app"}
 _OFF_FLAGS = {f"--no-{each[2:]}": name for each, name in _OWN_FLAGS.items() if OPTIONS[name].parse is switch}
@@ -24,7 +24,7 @@ _LISTS = ("--header", "--reload-dir", "--reload-include", "--reload-exclude")
 
 @dataclass
 class Reading:
-    settings: list[Setting] = field(default_factory=list)
+    settings: list[Assignment] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     rest: list[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Reading:
                     if OPTIONS[effect.name].parse is switch:
                         switch(effect.value)
                     self.settings.append(effect)
-        except Refusal as refusal:
+        except UnsupportedFlag as refusal:
             raise click.UsageError(f"{label} is not supported: {refusal}") from None
         except ValueError as error:
             raise click.UsageError(f"invalid value {value!r} for {label}: {error}") from None
@@ -58,7 +58,7 @@ def read_arguments(arguments: list[str], place: str = "") -> Reading:
         word = words.popleft()
         spelling, value = _split(word)
         if word in _OFF_FLAGS:
-            reading.settings.append(Setting(_OFF_FLAGS[word], "false"))
+            reading.settings.append(Assignment(_OFF_FLAGS[word], "false"))
         elif rule := _RULES.get(spelling):
             if value is None:
                 value = _take_value(rule, spelling + place, words)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from supervisor.settings import OPTIONS, flag
-from supervisor.settings.values import switch
+from supervisor.settings.formats import switch
 
 
-class Setting(NamedTuple):
+class Assignment(NamedTuple):
     name: str
     value: str
     implied: bool = False
@@ -25,11 +25,11 @@ class Note(NamedTuple):
     text: str
 
 
-class Refusal(Exception):
+class UnsupportedFlag(Exception):
     """Going on without the flag would change behaviour or safety. Says what to do instead."""
 
 
-Effect = Setting | Variable | Note
+Effect = Assignment | Variable | Note
 Convert = Callable[[str], Iterable[Effect]]
 
 
@@ -38,7 +38,7 @@ class Rule(NamedTuple):
     """Its spellings, with spaces between."""
     takes_value: bool
     convert: Convert
-    """Raises Refusal, or ValueError for a value that makes no sense."""
+    """Raises UnsupportedFlag, or ValueError for a value that makes no sense."""
     meaning: str
     """For docs/migrating.md."""
     optional_values: tuple[str, ...] = ()
@@ -51,7 +51,7 @@ def ours(flags: str, remark: str = "", convert: Convert | None = None) -> Rule:
     return Rule(
         flags,
         OPTIONS[name].parse is not switch,
-        convert or (lambda value: [Setting(name, value)]),
+        convert or (lambda value: [Assignment(name, value)]),
         f"The same. {remark}".strip(),
     )
 
@@ -65,10 +65,10 @@ def renamed(flags: str, name: str, remark: str = "", convert: Convert | None = N
     )
 
 
-def checked(name: str, value: str) -> Setting:
+def checked(name: str, value: str) -> Assignment:
     """Checked now, so that an error names the flag that the user wrote."""
     OPTIONS[name].parse(value)
-    return Setting(name, value)
+    return Assignment(name, value)
 
 
 def needless(flags: str, reason: str) -> Rule:
@@ -89,7 +89,7 @@ def refused(flags: str, advice: str, takes_value: bool = True, but: tuple[str, .
 
     def convert(value: str) -> list[Effect]:
         if value not in but:
-            raise Refusal(advice)
+            raise UnsupportedFlag(advice)
         return []
 
     exceptions = f", but for {', '.join(f'`{each}`' for each in but)}" if but else ""

@@ -23,7 +23,7 @@ class ForkWorker(Action):
     expects_lifespan: bool
 
 
-class Hurry(Action):
+class SkipReadyPath(Action):
     """Tell a starting worker that its slot is empty."""
 
     child: int
@@ -59,7 +59,7 @@ class ForgetRelease(Action):
     release: int
 
 
-class WindDown(Action):
+class WarnOfDrain(Action):
     """Tell a pool process that all its workers are draining."""
 
     child: int

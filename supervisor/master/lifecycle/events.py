@@ -7,65 +7,65 @@ from msgspec import Struct
 from supervisor.settings import Settings
 
 
-class Event(Struct):
+class LifecycleEvent(Struct):
     pass
 
 
-class ReloadAsked(Event):
+class ReloadAsked(LifecycleEvent):
     """The first one starts the server."""
 
     settings: Settings | None = None
     """Those that hold once the new release serves. None leaves them as they are."""
 
 
-class ScaleAsked(Event):
+class ScaleAsked(LifecycleEvent):
     workers: int
 
 
-class StopAsked(Event):
+class StopAsked(LifecycleEvent):
     at_once: bool = False
     """Kill every child."""
     quickly: bool = False
     """Give work in progress no time, but let the app shut down."""
 
 
-class ChildReady(Event):
+class ChildReady(LifecycleEvent):
     child: int
     changed_code: str | None = None
     has_lifespan: bool = False
 
 
-class ChildFailed(Event):
+class ChildFailed(LifecycleEvent):
     """It could not start, and says why before it exits."""
 
     child: int
     reason: str
 
 
-class ChildExited(Event):
+class ChildExited(LifecycleEvent):
     child: int
     cause: str
     is_clean: bool = False
     """Nothing suggests that it went wrong, if it was meant to exit."""
 
 
-class LeaveAsked(Event):
+class LeaveAsked(LifecycleEvent):
     child: int
 
 
-class JobsWaiting(Event):
+class JobsWaiting(LifecycleEvent):
     release: int
     count: int
 
 
-class Inspected(Event):
+class Inspected(LifecycleEvent):
     """The answer to Inspect."""
 
     child: int
     report: str
 
 
-class Stalled(Event):
+class Stalled(LifecycleEvent):
     """A worker's loop was blocked, and runs again. The lifecycle takes no action on it."""
 
     child: int
@@ -80,7 +80,7 @@ class Sample(NamedTuple):
     private_memory: int | None
 
 
-class Sampled(Event):
+class Sampled(LifecycleEvent):
     """Comes several times a second, and so also tells of the passing of time."""
 
     samples: dict[int, Sample]

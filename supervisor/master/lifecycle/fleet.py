@@ -5,7 +5,7 @@ import logging
 import math
 import random
 
-from supervisor.master.lifecycle import actions, wear
+from supervisor.master.lifecycle import actions, recycling
 from supervisor.master.lifecycle.records import Child, Release, Slot, State
 from supervisor.settings import Settings
 
@@ -71,7 +71,7 @@ class Fleet:
     def _add(self, release: Release, slot: Slot | None) -> Child:
         deadline = self.now + release.settings.startup_timeout
         child = Child(
-            next(self._ids), release, slot, self.now, deadline, 1 + self._rng.random() * wear.JITTER
+            next(self._ids), release, slot, self.now, deadline, 1 + self._rng.random() * recycling.JITTER
         )
         self.children[child.id] = child
         return child
@@ -102,12 +102,12 @@ class Fleet:
     def note_recycled(self, child: Child) -> None:
         assert child.slot
         child.slot.restarts += 1
-        child.slot.last_exit = f"recycled: {child.worn}"
-        self.say(f"recycled {child}: {child.worn}")
+        child.slot.last_exit = f"recycled: {child.recycle_reason}"
+        self.say(f"recycled {child}: {child.recycle_reason}")
 
-    def accuse(self, child: Child, charge: str) -> None:
-        if not child.accused:
-            child.accused = charge
+    def kill_after_inspection(self, child: Child, reason: str) -> None:
+        if not child.kill_reason:
+            child.kill_reason = reason
             self.actions.append(actions.Inspect(child.id))
 
     def kill(self, child: Child) -> None:

@@ -4,10 +4,11 @@ import logging
 import math
 import random
 
-from supervisor.master.lifecycle import actions, events, pool, wear
+from supervisor.master.lifecycle import actions, events, recycling
 from supervisor.master.lifecycle.fleet import Fleet
 from supervisor.master.lifecycle.reconcile import forget_ended_releases, reconcile, tend_releases
 from supervisor.master.lifecycle.records import STABLE_AFTER, Child, State
+from supervisor.offload.in_master import pool
 from supervisor.settings import Settings
 
 
@@ -46,7 +47,7 @@ class Lifecycle:
     def at_strength(self) -> bool:
         return len(self.fleet.workers(State.SERVING)) == self.fleet.wanted
 
-    def handle(self, event: events.Event, now: float) -> list[actions.Action]:
+    def handle(self, event: events.LifecycleEvent, now: float) -> list[actions.Action]:
         fleet = self.fleet
         fleet.now = now
         if not self._exited:
@@ -65,7 +66,7 @@ class Lifecycle:
         taken, fleet.actions = fleet.actions, []
         return taken
 
-    def _apply(self, event: events.Event) -> None:
+    def _apply(self, event: events.LifecycleEvent) -> None:
         fleet = self.fleet
         child = fleet.children.get(getattr(event, "child", 0))
         match event:
@@ -88,13 +89,13 @@ class Lifecycle:
                 child.release.has_lifespan |= has_lifespan
                 self._note_ready(child, changed_code)
             case events.LeaveAsked() if child and child.slot:
-                child.worn = child.worn or "it was sent SIGTERM"
+                child.recycle_reason = child.recycle_reason or "it was sent SIGTERM"
             case events.ChildFailed(_, reason) if child:
                 self._lose(child, reason, in_own_words=True)
                 if child.state is not State.ENDING:
                     fleet.enter(child, State.ENDING, fleet.now + self.fleet.settings.shutdown_timeout)
-            case events.Inspected(_, report) if child and child.accused:
-                self._lose(child, f"killed because {child.accused}\n{report}".rstrip())
+            case events.Inspected(_, report) if child and child.kill_reason:
+                self._lose(child, f"killed because {child.kill_reason}\n{report}".rstrip())
                 fleet.kill(child)
             case events.ChildExited(_, cause, is_clean) if child:
                 if child.state is not State.DRAINING or not is_clean:
@@ -115,7 +116,7 @@ class Lifecycle:
 
     def _note_ready(self, child: Child, changed_code: str | None) -> None:
         fleet = self.fleet
-        if child.accused:
+        if child.kill_reason:
             return
         fleet.enter(child, State.READY)
         if child.in_pool or not child.slot:
@@ -136,24 +137,26 @@ class Lifecycle:
         limit = settings.offload_timeout if worker.in_pool else settings.hang_timeout
         if limit and sample.blocked_for >= limit:
             what = "a job ran without a pause" if worker.in_pool else "its event loop was blocked"
-            self.fleet.accuse(worker, f"{what} for {limit:g} s")
+            self.fleet.kill_after_inspection(worker, f"{what} for {limit:g} s")
         if settings.max_memory and sample.private_memory and worker.memory_limit is None:
-            if warning := wear.set_memory_limit(worker, sample.private_memory, settings.max_memory):
+            if warning := recycling.set_memory_limit(worker, sample.private_memory, settings.max_memory):
                 self.fleet.say(warning, logging.WARNING)
         if worker.state is State.SERVING:
-            wear.inspect(worker, sample, settings, self.fleet.now)
+            recycling.inspect(worker, sample, settings, self.fleet.now)
 
     def _enforce_deadlines(self) -> None:
         for child in self.fleet.children.values():
             if child.deadline > self.fleet.now:
                 continue
             if child.state is State.STARTING:
-                self.fleet.accuse(
+                self.fleet.kill_after_inspection(
                     child, f"it was not ready within {child.release.settings.startup_timeout:g} s"
                 )
             elif child.state is State.DRAINING:
                 late = self.fleet.settings.shutdown_timeout
-                self.fleet.accuse(child, f"it had not exited {late:g} s after its drain deadline")
+                self.fleet.kill_after_inspection(
+                    child, f"it had not exited {late:g} s after its drain deadline"
+                )
             else:
                 self.fleet.kill(child)
 
@@ -163,7 +166,7 @@ class Lifecycle:
         if child.state is State.ENDING:
             return
         if child.state is State.DRAINING:
-            if not self._fatal and (child.has_served or child.accused):
+            if not self._fatal and (child.has_served or child.kill_reason):
                 fleet.say(f"{child} ended while draining: {cause}", logging.WARNING)
         elif child.release is fleet.candidate and not child.in_pool:
             self._fail_candidate(child, cause, in_own_words)

@@ -4,10 +4,11 @@ are all this one comparison."""
 import logging
 from collections import Counter
 
-from supervisor.ipc.scoreboard import SEATS
-from supervisor.master.lifecycle import actions, pool
+from supervisor.ipc.scoreboard import ROWS
+from supervisor.master.lifecycle import actions
 from supervisor.master.lifecycle.fleet import Fleet
 from supervisor.master.lifecycle.records import Backoff, Child, Release, Slot, State
+from supervisor.offload.in_master import pool
 
 MAX_RETIRING = 3
 """How many releases, or recycled workers of one slot, may be finishing long work at a time."""
@@ -74,7 +75,7 @@ def _promote_ready(fleet: Fleet) -> None:
         fleet.promote(worker)
         if predecessor := serving.get(worker.slot):
             fleet.retire(predecessor, fleet.settings.retire_timeout)
-            if predecessor.worn and worker.release is fleet.current:
+            if predecessor.recycle_reason and worker.release is fleet.current:
                 fleet.note_recycled(predecessor)
         serving[worker.slot] = worker
 
@@ -112,14 +113,14 @@ def _fill_empty_slots(fleet: Fleet) -> None:
         empty = [
             slot for slot in fleet.wanted_slots() if slot not in taken and slot.backoff.until <= fleet.now
         ]
-        for slot in empty[: max(SEATS - len(fleet.children), 0)]:
+        for slot in empty[: max(ROWS - len(fleet.children), 0)]:
             fleet.fork(fleet.current, slot)
     # --ready-path judges whether a worker is better than the one that it replaces. Any is better than none.
     serving = _serving(fleet)
     for worker in fleet.workers(State.STARTING):
         if worker.release is fleet.current and worker.slot not in serving and not worker.told_to_hurry:
             worker.told_to_hurry = True
-            fleet.actions.append(actions.Hurry(worker.id))
+            fleet.actions.append(actions.SkipReadyPath(worker.id))
 
 
 def _start_replacements(fleet: Fleet) -> None:
@@ -135,8 +136,8 @@ def _start_replacements(fleet: Fleet) -> None:
         slots = [slot for slot in slots if slot in serving and slot.backoff.until <= fleet.now]
         due = [slot for slot in slots if serving[slot].release is not release]
         if not due and not pending:
-            due = _next_to_recycle(fleet, [serving[slot] for slot in slots if serving[slot].worn])
-    room = SEATS - len(fleet.children)
+            due = _next_to_recycle(fleet, [serving[slot] for slot in slots if serving[slot].recycle_reason])
+    room = ROWS - len(fleet.children)
     if fleet.settings.surge:
         room = min(room, fleet.wanted + fleet.settings.surge - len(fleet.workers()))
     if due and room <= 0 and not pending:
@@ -146,17 +147,17 @@ def _start_replacements(fleet: Fleet) -> None:
         fleet.fork(release, slot)
 
 
-def _next_to_recycle(fleet: Fleet, worn: list[Child]) -> list[Slot]:
-    draining = fleet.workers(State.DRAINING) if worn else []
+def _next_to_recycle(fleet: Fleet, due: list[Child]) -> list[Slot]:
+    draining = fleet.workers(State.DRAINING) if due else []
     counts = Counter(worker.slot for worker in draining)
-    for worker in sorted(worn, key=lambda each: (not each.is_over_memory, each.born)):
+    for worker in sorted(due, key=lambda each: (not each.is_over_memory, each.born)):
         assert worker.slot
         if counts[worker.slot] < MAX_RETIRING:
             return [worker.slot]
         first = min(
             (each for each in draining if each.slot is worker.slot), key=lambda each: each.drain_deadline
         )
-        reason = f"{worker} is due to be recycled, since {worker.worn}, but its slot has no room"
+        reason = f"{worker} is due to be recycled, since {worker.recycle_reason}, but its slot has no room"
         _wait_for(fleet, [first], reason, worker.is_over_memory)
     return []
 

@@ -83,9 +83,9 @@ class Child:
     """The log has said that a replacement waits for it."""
     has_served: bool = False
     told_of_stop: bool = False
-    accused: str | None = None
+    kill_reason: str | None = None
     """Why it is about to be killed, while its stacks are fetched."""
-    worn: str | None = None
+    recycle_reason: str | None = None
     """Why it is due to be recycled."""
     is_over_memory: bool = False
     memory_limit: int | None = None

@@ -10,12 +10,12 @@ import httptools
 from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import LARGEST_COPIED, NEVER, Connection
 from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.host import Host
 from supervisor.protocols.http1.body import ChunkedBody, SizedBody
 from supervisor.protocols.http1.head import HeadParser, new_validator, refusal_for
 from supervisor.protocols.http1.headers import CHUNKED
 from supervisor.protocols.http1.responder import Responder
 from supervisor.protocols.refusal import Refusal
+from supervisor.protocols.site import Site
 from supervisor.protocols.websocket.exchange import WebSocketExchange
 
 logger = logging.getLogger("supervisor")
@@ -54,14 +54,14 @@ class HttpConnection(Responder):
 
     def __init__(
         self,
-        host: Host,
+        site: Site,
         sock: socket.socket,
         parser: HeadParser,
         client: Peer,
         server: Peer,
         tls: dict[str, Any] | None = None,
     ) -> None:
-        Connection.__init__(self, host, sock)
+        Connection.__init__(self, site, sock)
         self._parser = parser
         self.client = client
         self.server = server
@@ -80,10 +80,10 @@ class HttpConnection(Responder):
     @property
     def movable(self) -> bool:
         # One whose time is all but up would gain some with each move.
-        return not self._tls and self._is_idle() and self.deadline > self.host.ticks + 1
+        return not self._tls and self._is_idle() and self.deadline > self.site.ticks + 1
 
     def snapshot(self) -> Snapshot:
-        ticks_left = self.deadline - self.host.ticks
+        ticks_left = self.deadline - self.site.ticks
         return Snapshot(
             self.client, self.server, self.used, self.is_slow_reader, ticks_left, bytes(self._backlog)
         )
@@ -93,10 +93,10 @@ class HttpConnection(Responder):
         self.used, self.is_slow_reader = snapshot.used, snapshot.is_slow_reader
         self._backlog += snapshot.unread
         # A request that came during the move must be read before the time is up.
-        self.deadline = self.host.ticks + max(snapshot.ticks_left, 2)
+        self.deadline = self.site.ticks + max(snapshot.ticks_left, 2)
 
     def must_leave(self) -> bool:
-        if self.host.can_move and not self._tls:
+        if self.site.can_move and not self._tls:
             return False
         # The requests that are here already get their answers, but a client cannot stay by sending more.
         self._owed = min(self._owed - 1, self._backlog.count(_HEAD_END))
@@ -114,12 +114,12 @@ class HttpConnection(Responder):
         Connection.connection_made(self, transport)
         if self.server is None:
             self.server = transport.get_extra_info("sockname")[:2]
-        host = self.host
-        deadline = host.ticks + (host.keep_alive_ticks if self.used else host.header_ticks)
+        site = self.site
+        deadline = site.ticks + (site.keep_alive_ticks if self.used else site.header_ticks)
         if deadline < self.deadline:
             self.deadline = deadline
         if self._backlog:
-            host.loop.call_soon(self._continue)
+            site.loop.call_soon(self._continue)
 
     def connection_lost(self, exc: Exception | None) -> None:
         Connection.connection_lost(self, exc)
@@ -155,17 +155,17 @@ class HttpConnection(Responder):
 
     def _begin(self, head: bytes, rest: bytes) -> bytes:
         """Start an exchange, and return what follows its body in `rest`."""
-        host = self.host
+        site = self.site
         scope, method, target, terms = self._parser.parse(head, self.client, self.server, self._tls)
-        scope["state"] = host.state.copy()
+        scope["state"] = site.state.copy()
         self.deadline = NEVER
         self.used = True
         self._terms = terms
         if not terms.body_length:
             kind = WebSocketExchange if terms.websocket else Exchange
-            self._exchange = kind(host, self, scope, method, target, False)
+            self._exchange = kind(site, self, scope, method, target, False)
             return rest
-        self._exchange = Exchange(host, self, scope, method, target, True)
+        self._exchange = Exchange(site, self, scope, method, target, True)
         self._owes_continue = terms.expects_continue
         chunked = terms.body_length == CHUNKED
         self._body = ChunkedBody(self._parser.max_size) if chunked else SizedBody(terms.body_length)
@@ -195,7 +195,7 @@ class HttpConnection(Responder):
             # Empty lines before a request are ignored (RFC 9112, 2.2).
             if backlog.startswith((b"\r", b"\n")):
                 del backlog[: len(backlog) - len(backlog.lstrip(b"\r\n"))]
-            if backlog and self.host.on_idle and not self._scanned and self._move():
+            if backlog and self.site.on_idle and not self._scanned and self._move():
                 return
             end = backlog.find(_HEAD_END, max(self._scanned - 3, 0), self._parser.max_size) + 4
             if end == 3:
@@ -230,7 +230,7 @@ class HttpConnection(Responder):
             return
         if self._partial_head is None:
             self._partial_head = new_validator()
-            self.deadline = self.host.ticks + self.host.header_ticks
+            self.deadline = self.site.ticks + self.site.header_ticks
         # Checked as it comes, so that a client that speaks something else is told at once.
         try:
             self._partial_head.feed_data(backlog[self._scanned :])
@@ -271,13 +271,13 @@ class HttpConnection(Responder):
                 self._owes_continue = False
                 self.inform(100, b"")
             if self.deadline == NEVER:
-                self.deadline = self.host.ticks + self.host.body_ticks
+                self.deadline = self.site.ticks + self.site.body_ticks
             self._resume_reading()
 
     def on_deadline(self) -> None:
         if self.is_delivering():
             # A client that is still reading owes us nothing yet.
-            self.deadline = self.host.ticks + self.host.keep_alive_ticks
+            self.deadline = self.site.ticks + self.site.keep_alive_ticks
         elif self._exchange:
             if self._exchange.is_waiting:
                 self._refuse(Refusal(408, "the request body did not arrive in time"), b"")
@@ -334,23 +334,23 @@ class HttpConnection(Responder):
             self._await_request()
 
     def _await_request(self) -> None:
-        host = self.host
+        site = self.site
         if self._body:
             self._drop_rest_of_body()
         if self._backlog or self._ended:
-            host.loop.call_soon(self._continue)
+            site.loop.call_soon(self._continue)
         elif self.writable and not self._body:
-            self.deadline = host.ticks + host.keep_alive_ticks
-            if host.on_idle:
+            self.deadline = site.ticks + site.keep_alive_ticks
+            if site.on_idle:
                 self._move()
 
     def _drop_rest_of_body(self) -> None:
         """Many clients read no response until they have sent all, even of a body that the app ignores."""
-        self.deadline = self.host.ticks + self.host.body_ticks
+        self.deadline = self.site.ticks + self.site.body_ticks
         self._resume_reading()
 
     def _move(self) -> bool:
-        offer = self.host.on_idle
+        offer = self.site.on_idle
         return bool(offer and not self._tls and not self._ended and offer(self))
 
     def _end(self) -> None:

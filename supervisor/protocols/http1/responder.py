@@ -47,7 +47,7 @@ class Responder(Connection):
             self.flush(STATUS_LINES[status] + lines + b"\r\n")
 
     def write_refusal(self, refusal: Refusal, head_only: bool) -> None:
-        lines, body = refusal.content(self.host)
+        lines, body = refusal.content(self.site)
         framing = _length_line(len(body)) + b"connection: close\r\n\r\n"
         self.flush(STATUS_LINES[refusal.status] + lines + framing + (b"" if head_only else body))
 
@@ -87,15 +87,15 @@ class Responder(Connection):
             self.write_piece(output)
         else:
             self._last_output = output
-            self.host.scheduler.end_response(self)
+            self.site.scheduler.end_response(self)
 
     def _render_head(self, exchange: Exchange, first_size: int, more: bool) -> bytes:
         exchange.head_sent = True
-        host = self.host
+        site = self.site
         terms = self._terms
         # A client that was not told to continue may or may not send its body: there is no telling.
         keep_alive = terms.keep_alive and not (
-            exchange.close or self._owes_continue or terms.websocket or (host.draining and self.must_leave())
+            exchange.close or self._owes_continue or terms.websocket or (site.draining and self.must_leave())
         )
         length = exchange.length
         if length is None or exchange.bodiless:

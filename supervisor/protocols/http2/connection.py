@@ -23,7 +23,6 @@ from jh2.hyperframe.frame import (
 from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import NEVER, Connection
 from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.host import Host
 from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.http2.errors import Malformed, Violation
 from supervisor.protocols.http2.farewell import Farewell
@@ -31,6 +30,7 @@ from supervisor.protocols.http2.fields import Field, check_trailers, request_hea
 from supervisor.protocols.http2.session import LARGEST_ID, Reader, Session, goaway
 from supervisor.protocols.http2.stream import Stream
 from supervisor.protocols.refusal import Refusal
+from supervisor.protocols.site import Site
 
 logger = logging.getLogger("supervisor")
 
@@ -47,28 +47,28 @@ _WASTE_PER_TICK = 25
 class Http2Connection(Connection):
     def __init__(
         self,
-        host: Host,
+        site: Site,
         sock: socket.socket,
         parser: HeadParser,
         client: Peer,
         server: Peer,
         tls: dict[str, Any] | None,
     ) -> None:
-        super().__init__(host, sock)
+        super().__init__(site, sock)
         self.streams: dict[int, Stream] = {}
         self.waiting: dict[Stream, None] = {}
         """The streams with output that must wait, in the order of their turns."""
         self.last_accepted = LARGEST_ID
-        self.rests_since = self._refilled_at = host.ticks
+        self.rests_since = self._refilled_at = site.ticks
         self._parser = parser
         self._client, self._server, self._tls = client, server, tls
-        self._max_streams = host.settings.http2_max_streams
+        self._max_streams = site.settings.http2_max_streams
         # Up to twice the limit is decoded, so that such a request gets its 431 and the others go on.
         largest_block = 2 * parser.max_size
         self.session = Session(self._max_streams, parser.max_size, largest_block)
         self._reader = Reader(largest_block)
         self._has_settings = False
-        self._head_deadline = host.ticks + host.header_ticks
+        self._head_deadline = site.ticks + site.header_ticks
         self._allowance = _WASTE_BURST
         self._were_reset: dict[int, None] = {}
         self._abandoned: list[Exchange] = []
@@ -119,7 +119,7 @@ class Http2Connection(Connection):
             self._fail(violation)
             return
         if self._reader.is_within_headers:
-            self._head_deadline = min(self._head_deadline, self.host.ticks + self.host.header_ticks)
+            self._head_deadline = min(self._head_deadline, self.site.ticks + self.site.header_ticks)
         if self.waiting:
             self._share_output()
 
@@ -183,8 +183,8 @@ class Http2Connection(Connection):
         elif terms.body_length:
             raise Malformed("the body differs from its Content-Length")
         scope["http_version"] = "2"
-        scope["state"] = self.host.state.copy()
-        stream.exchange = Exchange(self.host, stream, scope, method, target, has_body)
+        scope["state"] = self.site.state.copy()
+        stream.exchange = Exchange(self.site, stream, scope, method, target, has_body)
 
     def _on_data(self, frame: DataFrame) -> None:
         number, ends = frame.stream_id, "END_STREAM" in frame.flags
@@ -231,7 +231,7 @@ class Http2Connection(Connection):
         """Kept from the session, which would send nothing more. The client still awaits its responses."""
 
     def _count_waste(self) -> None:
-        now = self.host.ticks
+        now = self.site.ticks
         self._allowance = min(self._allowance + (now - self._refilled_at) * _WASTE_PER_TICK, _WASTE_BURST) - 1
         self._refilled_at = now
         if self._allowance < 0:
@@ -253,7 +253,7 @@ class Http2Connection(Connection):
     def resume_writing(self) -> None:
         super().resume_writing()
         if self.waiting:
-            self.host.loop.call_soon(self._share_output)
+            self.site.loop.call_soon(self._share_output)
 
     def _share_output(self) -> None:
         progressed = True
@@ -289,15 +289,15 @@ class Http2Connection(Connection):
 
     def release(self, stream: Stream) -> None:
         del self.streams[stream.id]
-        self.rests_since = self.host.ticks
-        if self._farewell or self.host.draining:
+        self.rests_since = self.site.ticks
+        if self._farewell or self.site.draining:
             self._take_leave().on_stream_closed()
 
     # Closing the connection
 
     def on_deadline(self) -> None:
-        host = self.host
-        now = host.ticks
+        site = self.site
+        now = site.ticks
         if now >= self._head_deadline:
             self._fail(
                 Violation(ErrorCodes.PROTOCOL_ERROR, "the preface or the headers did not arrive in time")
@@ -311,7 +311,7 @@ class Http2Connection(Connection):
             else:
                 stream.check_deadlines(now)
         self._forget_finished()
-        rest_ends = self.rests_since + host.keep_alive_ticks
+        rest_ends = self.rests_since + site.keep_alive_ticks
         if not self.streams and now >= rest_ends and not self.ending:
             self._take_leave().announce()
         if self._farewell and not self.ending:

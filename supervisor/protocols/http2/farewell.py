@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
 
 from supervisor.protocols.connection import NEVER
-from supervisor.protocols.host import in_ticks
 from supervisor.protocols.http2.session import LARGEST_ID, goaway
+from supervisor.protocols.site import in_ticks
 
 if TYPE_CHECKING:
     from supervisor.protocols.http2.connection import Http2Connection
@@ -30,14 +30,14 @@ _ANSWER_TICKS = in_ticks(1)
 class Farewell:
     def __init__(self, connection: Http2Connection) -> None:
         self._connection = connection
-        self._patient_until = connection.host.ticks + _PATIENCE_TICKS
+        self._patient_until = connection.site.ticks + _PATIENCE_TICKS
         self._answer_due = NEVER
         self._probed = self._announced = self._answered = False
 
     def announce(self) -> None:
         if not self._announced:
             self._announced = True
-            self._answer_due = self._connection.host.ticks + _ANSWER_TICKS
+            self._answer_due = self._connection.site.ticks + _ANSWER_TICKS
             # The ping comes first because those same clients take any frame after a GOAWAY for an error.
             self._connection.gather(self._ping(_NOTICE) + goaway(LARGEST_ID, ErrorCodes.NO_ERROR))
 
@@ -48,7 +48,7 @@ class Farewell:
 
     def on_stream_closed(self) -> None:
         connection = self._connection
-        if not connection.streams or connection.host.ticks >= self._patient_until:
+        if not connection.streams or connection.site.ticks >= self._patient_until:
             self.announce()
         self._close_if_done()
 
@@ -61,7 +61,7 @@ class Farewell:
 
     def on_tick(self, is_delivering: bool) -> None:
         connection = self._connection
-        now = connection.host.ticks
+        now = connection.site.ticks
         if is_delivering and self._answer_due != NEVER:
             self._answer_due = now + _ANSWER_TICKS
         elif now >= self._answer_due:
@@ -83,6 +83,6 @@ class Farewell:
         connection = self._connection
         if connection.last_accepted != LARGEST_ID and not connection.streams:
             # A client grants window as it reads, which may be long after its machine has taken the data.
-            host = connection.host
-            has_rested = host.ticks >= connection.rests_since + host.keep_alive_ticks
-            connection.close_in_stages(is_patient=not (host.stopping or has_rested))
+            site = connection.site
+            has_rested = site.ticks >= connection.rests_since + site.keep_alive_ticks
+            connection.close_in_stages(is_patient=not (site.stopping or has_rested))

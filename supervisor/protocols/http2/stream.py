@@ -96,8 +96,8 @@ class Stream:
         self._grant()
 
     def _start_body_timeout(self) -> None:
-        host = self._connection.host
-        self._body_deadline = host.ticks + host.body_ticks
+        site = self._connection.site
+        self._body_deadline = site.ticks + site.body_ticks
 
     def restart_deadlines(self) -> None:
         if self._body_deadline != NEVER:
@@ -121,7 +121,7 @@ class Stream:
 
     def refuse(self, refusal: Refusal, method: bytes) -> None:
         self._lose_exchange()
-        lines, body = refusal.content(self._connection.host)
+        lines, body = refusal.content(self._connection.site)
         self._head = refusal.status, lines, len(body)
         if method != b"HEAD":
             self._unsent.append(body)
@@ -160,8 +160,8 @@ class Stream:
                 self._start_send_timeout()
 
     def _start_send_timeout(self) -> None:
-        host = self._connection.host
-        self._send_deadline = host.ticks + host.send_ticks
+        site = self._connection.site
+        self._send_deadline = site.ticks + site.send_ticks
 
     def take_turn(self) -> bool:
         """Send what the windows allow, up to a fair amount. False if that is nothing."""
@@ -223,7 +223,7 @@ class Stream:
             connection.reset(self.id, ErrorCodes.NO_ERROR)
         else:
             self._drop_rest_of_body()
-        connection.host.scheduler.end_response(connection)
+        connection.site.scheduler.end_response(connection)
 
     def must_pace(self) -> bool:
         return bool(self._unsent) or self._connection.must_pace()
@@ -232,7 +232,7 @@ class Stream:
         while self._unsent:
             if self._waiters is None:
                 self._waiters = Waiters()
-            await self._waiters.wait(self._connection.host.loop)
+            await self._waiters.wait(self._connection.site.loop)
         await self._connection.pace()
 
     # Ending

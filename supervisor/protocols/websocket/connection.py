@@ -12,7 +12,7 @@ from websockets.protocol import State
 
 from supervisor.protocols.asgi import AppError, ClientDisconnected, Message, as_bytes
 from supervisor.protocols.connection import LARGEST_COPIED, LINGER_TICKS, NEVER, Connection
-from supervisor.protocols.host import Host, in_ticks
+from supervisor.protocols.site import Site, in_ticks
 from supervisor.protocols.waiters import Waiters
 from supervisor.protocols.websocket.protocol import WebSocketProtocol
 
@@ -48,13 +48,13 @@ class WebSocketConnection(Connection):
 
     def __init__(
         self,
-        host: Host,
+        site: Site,
         sock: socket.socket,
         transport: asyncio.Transport,
         protocol: WebSocketProtocol,
         on_closing: Callable[[], None],
     ) -> None:
-        super().__init__(host, sock)
+        super().__init__(site, sock)
         self.transport = transport
         self.readers = Waiters()
         self._protocol = protocol
@@ -71,11 +71,11 @@ class WebSocketConnection(Connection):
         self._text_checker: codecs.IncrementalDecoder | None = None
         self._disconnect: Message | None = None
         self._app_is_done = self._replies_pile_up = False
-        interval = host.settings.ws_ping_interval
+        interval = site.settings.ws_ping_interval
         self._ping_ticks = in_ticks(interval) if interval else NEVER
         self._heard_from_client()
         transport.set_protocol(self)
-        host.connections.add(self)
+        site.connections.add(self)
 
     # Reading
 
@@ -96,7 +96,7 @@ class WebSocketConnection(Connection):
     def _heard_from_client(self) -> None:
         if self._is_open:
             self._awaits_pong = False
-            self.deadline = self.host.ticks + self._ping_ticks
+            self.deadline = self.site.ticks + self._ping_ticks
         elif not self._app_is_done and not self.ending:
             self._await_answer()  # Its close comes behind all the messages that it has sent.
 
@@ -210,7 +210,7 @@ class WebSocketConnection(Connection):
         super().resume_writing()
         self._replies_pile_up = False
         if self._unparsed is not None:
-            self.host.loop.call_soon(self._resume_parsing)
+            self.site.loop.call_soon(self._resume_parsing)
 
     # Closing
 
@@ -227,9 +227,9 @@ class WebSocketConnection(Connection):
 
     def _await_answer(self) -> None:
         """Give the client time to answer our ping or our close."""
-        host = self.host
-        is_hurried = host.stopping and not self.is_slow_reader
-        self.deadline = host.ticks + (LINGER_TICKS if is_hurried else in_ticks(host.settings.ws_ping_timeout))
+        site = self.site
+        is_hurried = site.stopping and not self.is_slow_reader
+        self.deadline = site.ticks + (LINGER_TICKS if is_hurried else in_ticks(site.settings.ws_ping_timeout))
 
     def _has_taken_more(self) -> bool:
         """Whether the client is working through output that our ping or our close waits behind."""
@@ -240,7 +240,7 @@ class WebSocketConnection(Connection):
     def stop(self, waited: float) -> None:
         self.start_close(1001, "the server is stopping")
         if not self.is_slow_reader:
-            self.deadline = min(self.deadline, self.host.ticks + LINGER_TICKS)
+            self.deadline = min(self.deadline, self.site.ticks + LINGER_TICKS)
 
     def close_for_app(self, code: int, reason: str) -> None:
         self.start_close(code, reason)

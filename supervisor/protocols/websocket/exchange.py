@@ -36,7 +36,7 @@ _library_logger.setLevel(logging.WARNING)
 class WebSocketExchange(Exchange):
     __slots__ = ("_announced", "_connection", "_handshake_headers", "_protocol")
 
-    link: HttpConnection
+    wire: HttpConnection
 
     async def run(self, app: App) -> None:
         self._announced = False
@@ -53,7 +53,7 @@ class WebSocketExchange(Exchange):
             self.answer(403, "Forbidden")
 
     def _check_handshake(self) -> bool:
-        settings = self.host.settings
+        settings = self.site.settings
         self._protocol = WebSocketProtocol(
             extensions=[_DEFLATE] if settings.ws_per_message_deflate else None,
             state=State.OPEN,
@@ -98,7 +98,7 @@ class WebSocketExchange(Exchange):
                 return {"type": "websocket.disconnect", "code": 1006, "reason": ""}
             await self.wait_for_news()
         while (message := connection.next_message()) is None:
-            await connection.readers.wait(self.host.loop)
+            await connection.readers.wait(self.site.loop)
         return message
 
     async def send(self, message: Message) -> None:
@@ -123,24 +123,24 @@ class WebSocketExchange(Exchange):
             raise AppError(f"unexpected ASGI message {kind!r}: the WebSocket is not accepted")
 
     def _accept(self, message: Message) -> None:
-        if self._hung_up or self.link.transport.is_closing():
+        if self._hung_up or self.wire.transport.is_closing():
             self.hang_up()
             raise ClientDisconnected("the client left during the WebSocket handshake")
         headers = [*self._handshake_headers, *(message.get("headers") or ())]
         if subprotocol := message.get("subprotocol"):
             headers.append((b"sec-websocket-protocol", subprotocol.encode()))
-        lines, _, _ = self.host.render(headers, self.host.date_line)
+        lines, _, _ = self.site.render(headers, self.site.date_line)
         self.status = 101
         self.head_sent = True
         self.finish()
         del self._handshake_headers
-        if self.link.expects_continue:
-            self.link.inform(100, b"")
-        transport, early_input = self.link.give_up()
+        if self.wire.expects_continue:
+            self.wire.inform(100, b"")
+        transport, early_input = self.wire.give_up()
         self._connection = WebSocketConnection(
-            self.host, self.link.socket, transport, self._protocol, self.hang_up
+            self.site, self.wire.socket, transport, self._protocol, self.hang_up
         )
-        if not self.link.writable:
+        if not self.wire.writable:
             self._connection.pause_writing()
         transport.write(STATUS_LINES[101] + lines + b"\r\n")
         if early_input:

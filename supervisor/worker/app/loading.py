@@ -10,11 +10,11 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from supervisor.ipc.logs import printable, shortened
 from supervisor.ipc.messages import Load
 from supervisor.protocols.asgi import App
 from supervisor.protocols.lifespan import LifespanFailed
 from supervisor.settings import Settings, StartupError, suggestion
+from supervisor.system.terminal import printable, shortened
 from supervisor.worker import OWN_CODE
 from supervisor.worker.app.interfaces import adapt, mismatch
 

@@ -13,9 +13,9 @@ from urllib.parse import unquote_to_bytes
 from a2wsgi import WSGIMiddleware
 
 from supervisor.protocols.asgi import App, AppError, ClientDisconnected, Message, Receive, Scope, Send
+from supervisor.protocols.retry_later import refuse
 from supervisor.protocols.running import request_name
 from supervisor.settings import Settings
-from supervisor.throttle.refusal import refuse
 from supervisor.worker.app.wsgi_threads import Threads
 
 T = TypeVar("T")

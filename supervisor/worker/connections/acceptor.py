@@ -12,9 +12,9 @@ import logging
 import time
 from collections.abc import Callable
 
-from supervisor.ipc.descriptors import EXHAUSTED
-from supervisor.ipc.scoreboard import ABSENT, Seat
-from supervisor.protocols.host import in_ticks
+from supervisor.ipc.scoreboard import ABSENT, Row
+from supervisor.protocols.site import in_ticks
+from supervisor.system.descriptors import EXHAUSTED
 from supervisor.worker.connections.intake import Intake, Source
 
 logger = logging.getLogger("supervisor")
@@ -32,22 +32,22 @@ _MAX_CHURN_SLACK = 32
 
 class Acceptor:
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, seat: Seat, intake: Intake, wake: Callable[[int], None]
+        self, loop: asyncio.AbstractEventLoop, row: Row, intake: Intake, wake: Callable[[int], None]
     ) -> None:
         self.may_be_uneven = False
         """This worker may hold more than its share: it passed over another, or another has joined."""
         self.churn_slack = 0
         """Connections that close at once are not worth balancing, so a high turnover loosens the rule."""
         self._loop = loop
-        self._seat = seat
-        self._board = seat.board
+        self._row = row
+        self._board = row.board
         self._sources = intake.sources
         self._has_room = intake.has_room
         self._wake = wake
         self._active = self._watching = self._exhausted = False
         self._timer: asyncio.TimerHandle | None = None
         self._silent: dict[int, int] = {}
-        """Seats that did not answer, with the pulse at which they stood."""
+        """Rows that did not answer, with the heartbeat at which they stood."""
         self._last_woken = (-1, -1)
         self._recent_closes = 0
         self._quiet_ticks = 0
@@ -55,13 +55,13 @@ class Acceptor:
 
     def start(self) -> None:
         self._active = True
-        self._seat.set_accepting(True)
+        self._row.set_accepting(True)
         self._board.last_join[0] = self._last_join = time.monotonic_ns()
         self.watch()
 
     def stop(self) -> None:
         self._active = False
-        self._seat.set_accepting(False)
+        self._row.set_accepting(False)
         self._step_back()
 
     def take_all(self, limit: int) -> None:
@@ -69,8 +69,8 @@ class Acceptor:
             self._take(source, limit)
 
     def tick(self) -> None:
-        self._recent_closes = self._recent_closes // 2 + self._seat.closed
-        self._seat.closed = 0
+        self._recent_closes = self._recent_closes // 2 + self._row.closed
+        self._row.closed = 0
         self.churn_slack = min(max(self._recent_closes - _CALM_CLOSES, 0), _MAX_CHURN_SLACK)
         self._quiet_ticks -= 1
         if self._last_join != self._board.last_join[0]:
@@ -78,20 +78,20 @@ class Acceptor:
             self.may_be_uneven = True
         if self._exhausted and self._active and self._has_room():
             self._exhausted = False
-            self._seat.set_accepting(True)
+            self._row.set_accepting(True)
             self.watch()
-        elif (self._seat.index - self._quiet_ticks) % (self._board.extent // _ROTATING + 1) == 0:
+        elif (self._row.index - self._quiet_ticks) % (self._board.extent // _ROTATING + 1) == 0:
             self.watch()  # So that the watch rotates among the workers.
 
     def peer_loads(self) -> list[int]:
-        """By seat. ABSENT for this worker, and for any that takes no connections or does not answer."""
+        """By row. ABSENT for this worker, and for any that takes no connections or does not answer."""
         loads = self._board.loads[: self._board.extent].tolist()
-        loads[self._seat.index] = ABSENT
-        for seat, pulse in list(self._silent.items()) if self._silent else ():
-            if seat < len(loads) and self._board.pulse(seat) == pulse:
-                loads[seat] = ABSENT
+        loads[self._row.index] = ABSENT
+        for row, heartbeat in list(self._silent.items()) if self._silent else ():
+            if row < len(loads) and self._board.heartbeat(row) == heartbeat:
+                loads[row] = ABSENT
             else:
-                del self._silent[seat]
+                del self._silent[row]
         return loads
 
     @property
@@ -102,14 +102,14 @@ class Acceptor:
     def watch(self) -> None:
         if self._active and not self._watching and not self._exhausted:
             self._cancel_timer()
-            self._board.watching[self._seat.index] = self._watching = True
+            self._board.watching[self._row.index] = self._watching = True
             for source in self._sources:
                 self._loop.add_reader(source.socket.fileno(), self._take_turn, source)
 
     def _step_back(self) -> None:
         self._cancel_timer()
         if self._watching:
-            self._board.watching[self._seat.index] = self._watching = False
+            self._board.watching[self._row.index] = self._watching = False
             for source in self._sources:
                 self._loop.remove_reader(source.socket.fileno())
 
@@ -119,10 +119,10 @@ class Acceptor:
             self._timer = None
 
     def _take_turn(self, source: Source) -> None:
-        self._seat.beat()
+        self._row.beat()
         loads = self.peer_loads()
         least = min(loads)
-        share = least + least // 16 + 1 - self._seat.connections
+        share = least + least // 16 + 1 - self._row.connections
         allowed = (
             max(share, self._part_of(source.waiting(), loads)) if source.waiting else share + self.churn_slack
         )
@@ -142,7 +142,7 @@ class Acceptor:
     def _part_of(self, waiting: int, loads: list[int]) -> int:
         """Moved connections have clients that wait. Taking turns over each would cost them a wake-up each."""
         present = [load for load in loads if load != ABSENT]
-        held = self._seat.connections
+        held = self._row.connections
         return (waiting + held + sum(present)) // (len(present) + 1) - held
 
     def _take(self, source: Source, limit: int) -> int:
@@ -160,41 +160,41 @@ class Acceptor:
 
     def _pause_for(self, error: OSError) -> None:
         self._exhausted = True
-        self._seat.set_accepting(False)
+        self._row.set_accepting(False)
         self._step_back()
         if self._quiet_ticks <= 0:
             self._quiet_ticks = in_ticks(30)
             logger.warning(
                 "Accepting is paused at %d connections, and goes on as they close: %s. To hold more, "
                 "raise the hard limit on open files (ulimit -Hn, LimitNOFILE)",
-                self._seat.connections,
+                self._row.connections,
                 error.strerror,
             )
 
-    def _defer_to(self, seat: int) -> None:
-        pulse = self._board.pulse(seat)
+    def _defer_to(self, row: int) -> None:
+        heartbeat = self._board.heartbeat(row)
         self._step_back()
-        self._wake(seat)
-        self._timer = self._loop.call_later(_PATIENCE, self._check_answer, seat, pulse, 1)
+        self._wake(row)
+        self._timer = self._loop.call_later(_PATIENCE, self._check_answer, row, heartbeat, 1)
 
-    def _check_answer(self, seat: int, pulse: int, rounds: int) -> None:
-        if self._board.loads[seat] == ABSENT:
+    def _check_answer(self, row: int, heartbeat: int, rounds: int) -> None:
+        if self._board.loads[row] == ABSENT:
             self.watch()
-        elif self._board.pulse(seat) != pulse:
+        elif self._board.heartbeat(row) != heartbeat:
             self._rest_or_watch({})
-        elif rounds < (_ROUNDS_IF_FREE if self._board.is_free(seat) else _ROUNDS_IF_BUSY):
-            self._timer = self._loop.call_later(_PATIENCE, self._check_answer, seat, pulse, rounds + 1)
+        elif rounds < (_ROUNDS_IF_FREE if self._board.is_free(row) else _ROUNDS_IF_BUSY):
+            self._timer = self._loop.call_later(_PATIENCE, self._check_answer, row, heartbeat, rounds + 1)
         else:
-            self._silent[seat] = pulse
+            self._silent[row] = heartbeat
             self.watch()
 
     def _free_watchers(self) -> dict[int, int]:
-        """The pulses of enough other workers that watch with no request in flight, or of all there are."""
+        """By row, the heartbeats of up to two other workers that watch and have no request in flight."""
         board = self._board
         found: dict[int, int] = {}
-        for seat in board.watchers():
-            if seat != self._seat.index and board.is_free(seat) and seat not in self._silent:
-                found[seat] = board.pulse(seat)
+        for row in board.watchers():
+            if row != self._row.index and board.is_free(row) and row not in self._silent:
+                found[row] = board.heartbeat(row)
                 if len(found) == _WATCHERS:
                     break
         return found
@@ -214,11 +214,11 @@ class Acceptor:
 
     def _call_for_help(self, loads: list[int]) -> None:
         """The connections just taken may block this worker, so make sure that another is watching."""
-        for seat in self._board.watchers():
-            if seat < len(loads):
-                loads[seat] = ABSENT
+        for row in self._board.watchers():
+            if row < len(loads):
+                loads[row] = ABSENT
         if (least := min(loads)) != ABSENT:
-            seat = loads.index(least)
-            if (woken := (seat, self._board.pulse(seat))) != self._last_woken:
+            row = loads.index(least)
+            if (woken := (row, self._board.heartbeat(row))) != self._last_woken:
                 self._last_woken = woken
-                self._wake(seat)
+                self._wake(row)

@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 
 from supervisor.ipc.messages import Drain
-from supervisor.ipc.scoreboard import Seat
+from supervisor.ipc.scoreboard import Row
 from supervisor.protocols.connection import Connection
-from supervisor.protocols.host import TICK, Host
+from supervisor.protocols.site import TICK, Site
 from supervisor.protocols.websocket.connection import WebSocketConnection
 from supervisor.worker.connections.handoff import Handoff
 from supervisor.worker.connections.intake import Intake
@@ -23,37 +23,37 @@ _PAUSE_AFTER_TAKING_BACK = 5.0
 
 
 class Drainer:
-    def __init__(self, host: Host, seat: Seat, handoff: Handoff, intake: Intake, order: Drain) -> None:
-        self._host = host
-        self._seat = seat
+    def __init__(self, site: Site, row: Row, handoff: Handoff, intake: Intake, order: Drain) -> None:
+        self._site = site
+        self._row = row
         self._handoff = handoff
         self._intake = intake
         self._closes_planned: set[Connection] = set()
         self._stopping_since = self._paused_until = 0.0
         self._taker_seen_at = time.monotonic()
-        self._may_move = host.can_move
-        host.draining = True
-        host.on_idle = self._move
+        self._may_move = site.can_move
+        site.draining = True
+        site.on_idle = self._move
         self.update(order)
 
     def update(self, order: Drain) -> None:
         self._order = order
-        if order.stopping and not self._host.stopping:
-            self._host.stopping = True
+        if order.stopping and not self._site.stopping:
+            self._site.stopping = True
             self._stopping_since = time.monotonic()
             self.stop_moving()
         self._look_for_takers()
 
     def stop_moving(self) -> None:
-        self._may_move = self._host.can_move = False
+        self._may_move = self._site.can_move = False
 
     async def run(self) -> None:
         # It looks again and again: connections may still be on their way in, and the queue may be full.
         wait = _SHORTEST_WAIT
-        while self._watch_queue() or self._seat.connections or self._host.scheduler.busy:
+        while self._watch_queue() or self._row.connections or self._site.scheduler.busy:
             left = self._order.deadline - time.monotonic()
-            before = self._seat.connections
-            if self._host.stopping:
+            before = self._row.connections
+            if self._site.stopping:
                 self._close_resting()
             else:
                 self._look_for_takers()
@@ -62,7 +62,7 @@ class Drainer:
                 await self._abort()
                 return
             await asyncio.sleep(min(wait, left))
-            wait = _SHORTEST_WAIT if before - self._seat.connections > 16 else min(wait * 1.5, TICK / 2)
+            wait = _SHORTEST_WAIT if before - self._row.connections > 16 else min(wait * 1.5, TICK / 2)
 
     def _look_for_takers(self) -> None:
         now = time.monotonic()
@@ -70,21 +70,21 @@ class Drainer:
             self._taker_seen_at = now
         # The successor may need a moment to read its own order, which is no cause to send clients away.
         has_hope = self._paused_until <= now < self._taker_seen_at + _TAKER_WAIT
-        self._host.can_move = self._may_move and has_hope and self._handoff.is_admitted
+        self._site.can_move = self._may_move and has_hope and self._handoff.is_admitted
 
     def _move(self, connection: Connection) -> bool:
-        return self._host.can_move and self._handoff.give(connection)
+        return self._site.can_move and self._handoff.give(connection)
 
     def _watch_queue(self) -> bool:
         """Take back what nobody has taken, and say whether the queue still needs watching."""
         handoff = self._handoff
         if not (first := handoff.ahead_of_ours()):
             return False
-        if time.monotonic() - first.sent_at < _TAKER_WAIT and not self._host.stopping:
+        if time.monotonic() - first.sent_at < _TAKER_WAIT and not self._site.stopping:
             return True
         if time.monotonic() < self._order.deadline:
             self._paused_until = time.monotonic() + _PAUSE_AFTER_TAKING_BACK
-            self._host.can_move = False
+            self._site.can_move = False
             with suppress(OSError):  # The queue is empty, or this worker is full.
                 # A client that has met a newer release must not go back to this one.
                 while (first := handoff.ahead_of_ours()) and first.release <= handoff.release:
@@ -94,7 +94,7 @@ class Drainer:
     def _pass_on(self, left: float) -> None:
         websockets = []
         has_room = True
-        for connection in list(self._host.connections):
+        for connection in list(self._site.connections):
             if isinstance(connection, WebSocketConnection):
                 if connection not in self._closes_planned:
                     websockets.append(connection)
@@ -103,23 +103,23 @@ class Drainer:
             elif has_room:
                 has_room = self._move(connection)
         # Spread out, so that the clients do not all come back at once.
-        window = min(self._host.settings.ws_close_spread, left / 2, len(websockets) * _WEBSOCKET_SPACING)
+        window = min(self._site.settings.ws_close_spread, left / 2, len(websockets) * _WEBSOCKET_SPACING)
         for position, websocket in enumerate(websockets):
             delay = window * position / len(websockets)
-            self._host.loop.call_later(delay, websocket.start_close, 1012, "service restart")
+            self._site.loop.call_later(delay, websocket.start_close, 1012, "service restart")
         self._closes_planned.update(websockets)
 
     def _close_resting(self) -> None:
         waited = time.monotonic() - self._stopping_since
-        for connection in list(self._host.connections):
+        for connection in list(self._site.connections):
             connection.stop(waited)
 
     async def _abort(self) -> None:
-        tasks = self._host.scheduler.tasks
+        tasks = self._site.scheduler.tasks
         if tasks:
             names = ", ".join(str(exchange) for exchange in list(tasks)[:5])
             logger.warning("Time is up: aborting %d unfinished requests (%s)", len(tasks), names)
-        for connection in list(self._host.connections):
+        for connection in list(self._site.connections):
             connection.abort()
         for exchange, task in tasks.items():
             exchange.lose()

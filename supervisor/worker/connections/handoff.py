@@ -6,12 +6,12 @@ import socket
 import time
 from typing import BinaryIO
 
-from supervisor.ipc import descriptors, shared_memory
 from supervisor.ipc.handoff_queue import HandoffQueue, Stamp, entry_rules
-from supervisor.ipc.scoreboard import Seat
+from supervisor.ipc.scoreboard import Row
 from supervisor.protocols.connection import Connection, unsent_bytes
 from supervisor.protocols.http1.connection import HttpConnection, Snapshot
 from supervisor.settings import Settings
+from supervisor.system import descriptors, shared_memory
 
 logger = logging.getLogger("supervisor")
 
@@ -19,10 +19,10 @@ _WEIGHT_IN_QUEUE = 1024  # What Linux charges for a small datagram, rounded up.
 
 
 class Handoff:
-    def __init__(self, queue: HandoffQueue, seat: Seat, settings: Settings, release: int) -> None:
+    def __init__(self, queue: HandoffQueue, row: Row, settings: Settings, release: int) -> None:
         self.queue = queue
         self.release = release
-        self._seat = seat
+        self._row = row
         self._given = 0
         """How many this worker has put in since it last saw none of them waiting."""
         self._last_given_at = 0.0
@@ -33,7 +33,7 @@ class Handoff:
     @property
     def is_admitted(self) -> bool:
         """Whether the serving workers would have let this worker's connections in."""
-        return self._seat.board.entry_rules[0] == self._rules
+        return self._row.board.entry_rules[0] == self._rules
 
     def ahead_of_ours(self) -> Stamp | None:
         """The first in line, unless all that this worker gave away has been taken."""
@@ -41,12 +41,12 @@ class Handoff:
         return first if first and first.sent_at <= self._last_given_at else None
 
     def has_taker(self) -> bool:
-        board = self._seat.board
+        board = self._row.board
         if not self.ahead_of_ours():
             self._given = 0
         wanted = (self.waiting() or self._given) + 1  # Not every kernel tells how many wait.
-        for seat, load in enumerate(board.loads[: board.extent]):
-            if load < self._capacity and seat != self._seat.index:
+        for row, load in enumerate(board.loads[: board.extent]):
+            if load < self._capacity and row != self._row.index:
                 if (wanted := wanted - (self._capacity - load)) <= 0:
                     return self.is_admitted
         return False

@@ -2,9 +2,9 @@
 
 import math
 
-from supervisor.ipc.scoreboard import ABSENT, Seat
+from supervisor.ipc.scoreboard import ABSENT, Row
 from supervisor.protocols.connection import Connection
-from supervisor.protocols.host import Host, in_ticks
+from supervisor.protocols.site import Site, in_ticks
 from supervisor.worker.connections.acceptor import Acceptor
 from supervisor.worker.connections.handoff import Handoff
 
@@ -12,9 +12,9 @@ _ROUND_TICKS = in_ticks(5)
 
 
 class Spreader:
-    def __init__(self, host: Host, seat: Seat, acceptor: Acceptor, handoff: Handoff) -> None:
-        self._host = host
-        self._seat = seat
+    def __init__(self, site: Site, row: Row, acceptor: Acceptor, handoff: Handoff) -> None:
+        self._site = site
+        self._row = row
         self._acceptor = acceptor
         self._handoff = handoff
         self._excess = 0
@@ -23,12 +23,12 @@ class Spreader:
     def _begin(self) -> None:
         """Shed what is above the fair share: idle connections now, and busy ones as they finish."""
         loads = [load for load in self._acceptor.peer_loads() if load != ABSENT]
-        held = self._seat.connections
+        held = self._row.connections
         share = math.ceil((held + sum(loads)) / (len(loads) + 1))
         if held > share + share // 16 + self._acceptor.churn_slack:
             self._excess = held - share
             self._ticks_left = _ROUND_TICKS
-            self._host.on_idle = self._shed
+            self._site.on_idle = self._shed
             self._shed_idle()
 
     def tick(self) -> None:
@@ -43,13 +43,13 @@ class Spreader:
             self._begin()
 
     def _shed_idle(self) -> None:
-        for connection in list(self._host.connections):
+        for connection in list(self._site.connections):
             if not self._excess or (connection.movable and not self._shed(connection)):
                 break
 
     def _shed(self, connection: Connection) -> bool:
         if moved := self._handoff.give(connection):
-            self._seat.closed -= 1  # A move is no sign of short-lived connections.
+            self._row.closed -= 1  # A move is no sign of short-lived connections.
             self._excess -= 1
             if not self._excess:
                 self._end()
@@ -57,4 +57,4 @@ class Spreader:
 
     def _end(self) -> None:
         self._excess = 0
-        self._host.on_idle = None
+        self._site.on_idle = None

@@ -63,7 +63,7 @@ class World:
                 if self.settings.surge and any(each.slot == slot for each in self.workers("serving")):
                     assert len(self.workers()) < self.wanted + self.settings.surge
                 self.processes[child] = Process(child, release, slot)
-            case actions.Hurry():
+            case actions.SkipReadyPath():
                 assert all(each.slot != process.slot for each in self.workers("serving")), "its slot is empty"
             case actions.Promote():
                 assert process.state == "ready", "only a ready worker takes traffic"

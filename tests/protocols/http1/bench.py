@@ -3,9 +3,9 @@
 import asyncio
 from typing import NamedTuple
 
-from supervisor.protocols.host import Host
 from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.http1.head import HeadParser
+from supervisor.protocols.site import Site
 from supervisor.settings import Settings
 
 
@@ -54,7 +54,7 @@ class Bench:
     def __init__(self, loop):
         settings = Settings(app="bench:app")
         self._loop = loop
-        self._host = Host(loop, settings, self._app, {}, Inert())
+        self._site = Site(loop, settings, self._app, {}, Inert())
         self._parser = HeadParser(settings)
         self._served = []
 
@@ -68,7 +68,7 @@ class Bench:
         connections = []
         for port, transport in enumerate(transports):
             peers = ("client", port), ("server", 80)
-            connections.append(HttpConnection(self._host, Inert(), self._parser, *peers))
+            connections.append(HttpConnection(self._site, Inert(), self._parser, *peers))
             connections[-1].connection_made(transport)
         for turn in range(max(map(len, streams))):
             for packets, connection, transport in zip(streams, connections, transports, strict=True):

@@ -1,0 +1,48 @@
+"""Lets a thread make a call on a link's loop, and wait for it."""
+
+import asyncio
+import concurrent.futures
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar
+
+from supervisor.cluster.errors import OutcomeUnknown, Unavailable
+from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.in_worker.state import SharedState
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def waited_for(
+    function: Callable[P, Coroutine[Any, Any, T]], find_link: Callable[[], Link]
+) -> Callable[P, T]:
+    @functools.wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        if (link := find_link()).closed:
+            raise Unavailable("the connection to the shared state has closed")
+        future = asyncio.run_coroutine_threadsafe(function(*arguments, **options), link.loop)
+        # A loop that has stopped would leave this thread waiting, and the process unable to exit.
+        while not (future.done() or link.closed):
+            concurrent.futures.wait([future], timeout=1)
+        if future.done() and not future.cancelled():
+            return future.result()
+        raise OutcomeUnknown("the connection to the shared state closed before the reply")
+
+    return call
+
+
+class BlockingState:
+    """The calls of `cluster.state`, without `await`."""
+
+    def __init__(self, state: SharedState, find_link: Callable[[], Link]) -> None:
+        self.get = waited_for(state.get, find_link)
+        self.get_many = waited_for(state.get_many, find_link)
+        self.set = waited_for(state.set, find_link)
+        self.set_many = waited_for(state.set_many, find_link)
+        self.set_if_absent = waited_for(state.set_if_absent, find_link)
+        self.compare_and_set = waited_for(state.compare_and_set, find_link)
+        self.incr = waited_for(state.incr, find_link)
+        self.delete = waited_for(state.delete, find_link)
+        self.delete_many = waited_for(state.delete_many, find_link)
+        self.keys = waited_for(state.keys, find_link)

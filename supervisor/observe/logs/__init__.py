@@ -1,0 +1,1 @@
+"""Children format their own log lines, and the master writes them."""

@@ -1,0 +1,107 @@
+"""A worker's log lines go to the master, the only writer: they never interleave, and a slow reader of the
+log never holds up a request."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from supervisor.ipc.channel import Channel
+from supervisor.ipc.messages import Access, Log
+from supervisor.observe.logs.in_worker import app_logging
+from supervisor.observe.logs.in_worker.access_lines import FIELDS, AccessLines
+from supervisor.observe.logs.lines import Style
+from supervisor.protocols.exchange import Exchange
+from supervisor.settings import Settings
+
+logger = logging.getLogger("supervisor")
+
+_MAX_BACKLOG = 4 * 1024 * 1024
+_MAX_FROM_THREADS = 4096
+_ACCESS_DELAY = 0.02
+_ACCESS_BATCH = 512 * FIELDS
+_NO_CLIENT = ("-", 0)
+
+
+class WorkerLogs:
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, channel: Channel, role: str, settings: Settings
+    ) -> None:
+        self._loop = loop
+        self._channel = channel
+        self._pid, self._thread = os.getpid(), threading.get_ident()
+        self._lines = AccessLines(role, Style.for_access(settings))
+        self._fields: list[Any] = []
+        self._batch_began = 0.0
+        self._app_loggers: list[logging.Logger] = []
+        self._from_threads: list[str] = []
+        self._dropped = 0
+        app_logging.route_server_logs(role, settings, self._send_record)
+
+    def access(self, exchange: Exchange) -> None:
+        if not self._batch_began:
+            self._batch_began = time.time()
+            self._app_loggers = app_logging.customised_access_loggers()
+            self._loop.call_later(_ACCESS_DELAY, self.flush)
+        scope = exchange.scope
+        client = scope.get("client") or _NO_CLIENT
+        fields: tuple[Any, ...] = (
+            client[0],
+            exchange.method,
+            exchange.target,
+            scope.get("http_version"),
+            exchange.status,
+            exchange.bytes_sent,
+            (monotonic() - exchange.started_at) * 1e6,
+        )
+        if self._app_loggers:
+            # Now, not with the batch: a filter may want the request's context variables.
+            try:
+                fields = app_logging.offer_access(self._app_loggers, fields, client[-1])
+            except Exception:
+                logger.exception("A filter of the access log failed")
+                return
+        self._fields += fields
+        if len(self._fields) >= _ACCESS_BATCH:
+            self._send_access()
+
+    def flush(self) -> None:
+        self._send_access()
+        self._batch_began = 0.0
+        self._send_from_threads()
+
+    def _send_access(self) -> None:
+        if fields := self._fields:
+            self._fields = []
+            text = self._lines.format(fields, self._batch_began)
+            self._send(Access(text), len(text), len(fields) // FIELDS)
+
+    def _send_record(self, text: str) -> None:
+        if os.getpid() != self._pid or self._channel.closed:
+            os.write(2, text.encode())  # A process that the app forked, or an exit handler.
+        elif threading.get_ident() == self._thread:
+            self._send(Log(text), len(text), 1)
+        elif len(self._from_threads) >= _MAX_FROM_THREADS:
+            self._dropped += 1
+        else:
+            self._from_threads.append(text)
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._send_from_threads)
+
+    def _send_from_threads(self) -> None:
+        while self._from_threads:
+            self._send_record(self._from_threads.pop(0))
+
+    def _send(self, message: Access | Log, size: int, count: int) -> None:
+        if self._channel.backlog > _MAX_BACKLOG:
+            self._dropped += count
+            return
+        self._channel.send(message, size)
+        self._channel.flush()  # The process may be about to block or die.
+        if dropped := self._dropped:
+            self._dropped = 0
+            logger.warning("Dropped %d log lines that could not be passed on in time", dropped)

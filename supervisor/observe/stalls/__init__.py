@@ -1,0 +1,1 @@
+"""Finds the code that blocks an event loop, and reports it."""

@@ -1,0 +1,1 @@
+"""Watches a child's event loop from a thread."""

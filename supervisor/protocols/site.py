@@ -1,0 +1,84 @@
+"""What all the connections of one worker share."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from email.utils import formatdate
+from typing import TYPE_CHECKING, Any
+
+from supervisor.protocols.asgi import App
+from supervisor.protocols.response_headers import renderer
+from supervisor.protocols.scheduler import Meter, Scheduler
+from supervisor.settings import Settings
+
+if TYPE_CHECKING:
+    from supervisor.protocols.connection import Connection
+    from supervisor.protocols.exchange import Exchange
+
+TICK = 0.25
+"""Seconds between calls of `Site.tick`."""
+
+
+def in_ticks(seconds: float) -> int:
+    # One more, because the current tick is partly over.
+    return math.ceil(seconds / TICK) + 1
+
+
+class Site:
+    """Timeouts count ticks, not seconds. That spares a timer per request, and time in which the app
+    blocked the loop is not held against a client whose bytes were waiting all along."""
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        settings: Settings,
+        app: App,
+        state: dict[str, Any],
+        meter: Meter,
+    ) -> None:
+        self.loop = loop
+        self.settings = settings
+        self.state = state
+        self.meter = meter
+        self.scheduler = Scheduler(loop, app, meter)
+        self.connections: set[Connection] = set()
+        self.blocked_writers: set[Connection] = set()
+        self.note_request = meter.note_request
+        self.durations: defaultdict[int, list[float]] = defaultdict(list)
+        """Of finished responses, by status. The site's owner empties it."""
+        self.on_response: Callable[[Exchange], None] | None = None
+        self.on_idle: Callable[[Connection], bool] | None = None
+        """While set, it is offered each plain HTTP/1 connection between two requests. True if it moved."""
+        self.draining = False
+        """Once set, a connection that cannot move is told with a response to go elsewhere."""
+        self.can_move = True
+        """False while no other worker would take a connection."""
+        self.stopping = False
+        self.render = renderer(settings.header)
+        self.ticks = 0
+        self.keep_alive_ticks = in_ticks(settings.timeout_keep_alive)
+        self.header_ticks = in_ticks(settings.header_timeout)
+        self.body_ticks = in_ticks(settings.body_timeout)
+        self.send_ticks = in_ticks(settings.send_timeout)
+        self.date_line = b""
+        self._date_second = 0
+        self._update_date()
+
+    def tick(self) -> None:
+        self.ticks = now = self.ticks + 1
+        self._update_date()
+        # With very many connections, look less often.
+        if now % (1 + len(self.connections) // 2500) == 0:
+            for connection in [each for each in self.connections if each.deadline <= now]:
+                connection.expire()
+        for connection in list(self.blocked_writers):
+            connection.check_write_progress()
+
+    def _update_date(self) -> None:
+        if (second := int(time.time())) != self._date_second:
+            self._date_second = second
+            self.date_line = f"date: {formatdate(second, usegmt=True)}\r\n".encode()

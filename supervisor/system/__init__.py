@@ -1,0 +1,1 @@
+"""Calls to the kernel, and what this host turns out to allow."""

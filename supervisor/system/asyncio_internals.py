@@ -1,0 +1,23 @@
+"""What asyncio has no public call for."""
+
+import asyncio
+import gc
+from contextvars import Context
+from typing import Any
+
+set_running_loop = asyncio._set_running_loop
+"""Makes this thread seem to run another loop, or none. Every third-party event loop depends on it too."""
+
+
+def contexts_of(task: asyncio.Task[Any] | None) -> list[Context]:
+    """From Python 3.12, `Task.get_context()` tells. Before it, the context is among the task's referents."""
+    if get_context := getattr(task, "get_context", None):
+        return [get_context()]
+    return [each for each in gc.get_referents(task) if isinstance(each, Context)]
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

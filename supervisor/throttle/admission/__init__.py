@@ -1,0 +1,1 @@
+"""Under overload, keeps recent users working and turns newcomers away."""

@@ -1,0 +1,66 @@
+"""The only writer of the memory that `throttle.Admission` reads."""
+
+import logging
+from functools import cached_property
+
+from supervisor.cluster import messages as wire
+from supervisor.throttle.admission import filters
+
+_CROWDED = 750_000
+_CLOCK_TOLERANCE_NS = 10 * 10**9
+_MERGER_SILENCE_NS = 5 * 10**9
+
+_log = logging.getLogger("supervisor")
+
+
+class Admissions:
+    def __init__(self) -> None:
+        self.descriptor = filters.create()
+        self.switch: wire.Switch = "auto"
+        self._merger: object = None
+        self._merger_heard = 0
+
+    @cached_property
+    def _filters(self) -> filters.Filters:
+        return filters.Filters(self.descriptor, writable=True)
+
+    def remember(self, request: wire.Remember, now: int) -> None:
+        if self._filters.generations[request.generation].add(request.digest) == _CROWDED:
+            _log.warning(
+                "Admission has seen %d tokens within a minute, so more strangers will pass for known users. "
+                "If the tokens are made up, give it a key= function that checks them",
+                _CROWDED,
+            )
+
+    def set_switch(self, request: wire.SetSwitch, now: int) -> wire.Switch:
+        if request.position and request.position != self.switch:
+            self.switch = self._filters.switch = request.position
+            _log.info("The overload switch is now %s", self.switch)
+        return self.switch
+
+    def lead_merging(self, member: object, now: int) -> bool:
+        if self._merger in (None, member) or now - self._merger_heard > _MERGER_SILENCE_NS:
+            self._merger, self._merger_heard = member, now
+        return self._merger is member
+
+    def leave(self, member: object) -> None:
+        if self._merger is member:
+            self._merger = None
+
+    def adopt_key(self, request: wire.AdoptKey, now: int) -> int | None:
+        generation = self._filters.active
+        if (
+            generation.key != request.key
+            or abs(generation.clock_offset - request.clock_offset) > _CLOCK_TOLERANCE_NS
+        ):
+            generation = self._filters.other(generation)
+            if not generation.is_empty():
+                return None
+            generation.reset(request.key, request.clock_offset)
+            self._filters.activate(generation)
+        return generation.index
+
+    def merge(self, request: wire.MergeFilter, now: int) -> None:
+        if request.start + len(request.piece) > wire.FILTER_SIZE:
+            raise wire.StoreError("limit", "the piece ends past the filter")
+        self._filters.generations[request.generation].merge(request.minute, request.start, request.piece)

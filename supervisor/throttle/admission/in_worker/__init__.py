@@ -1,0 +1,1 @@
+"""The middleware, and what it knows of the load and of recent users."""

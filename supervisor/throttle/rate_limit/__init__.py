@@ -1,0 +1,1 @@
+"""Limits the requests of each client, counted over all workers."""

@@ -1,0 +1,1 @@
+"""The middleware, and the counting that it has Redis do under --state."""

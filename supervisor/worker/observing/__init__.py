@@ -1,1 +1,0 @@
-"""What a child finds out about itself: stalls, stacks and metrics."""

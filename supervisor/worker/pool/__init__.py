@@ -1,1 +1,0 @@
-"""The offload pool's processes, and a worker's relay to them."""
