@@ -27,7 +27,8 @@ from benchmarks.processes import HOST, free_port, is_listening, launched
 from benchmarks.report import OURS, MeasurementError, Row, Target, print_heading, print_results
 from benchmarks.servers import PROGRAMS
 from supervisor.cli.client import Client
-from supervisor.cluster.messages import Get
+from supervisor.cluster.messages import ClusterReply, Get
+from supervisor.ipc.blocking import BlockingChannel
 
 REDIS = "redis"
 BOTH = [OURS, REDIS]
@@ -53,13 +54,14 @@ class Bench:
     @contextmanager
     def watching_pauses(self, name: str, row: Row) -> Iterator[None]:
         done = threading.Event()
+        channel = BlockingChannel(self.control.channel.socket, ClusterReply)
 
         def watch() -> None:
             while not done.wait(0.001):
                 started = time.perf_counter()
                 if name == OURS:
-                    self.control.channel.send(Get(1, "probe"))
-                    self.control.channel.receive()
+                    channel.send(Get(1, "probe"))
+                    channel.receive()
                 else:
                     self.peer.get("probe")
                 row.add(name, (time.perf_counter() - started) * 1000)

@@ -4,12 +4,13 @@ import errno
 import logging
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from supervisor.cluster.redis_config import check_settings
 from supervisor.master import capacity
 from supervisor.master.configurator import Configurator
 from supervisor.master.control_socket import ControlSocket
@@ -28,13 +29,22 @@ from supervisor.system.privileges import assume_identity
 from supervisor.system.signals import MASTER_SIGNALS
 
 if TYPE_CHECKING:
+    from supervisor.master.half import MasterHalf
     from supervisor.master.main import Master
-    from supervisor.server.in_master import Embedding
 
 logger = logging.getLogger("supervisor")
 
 
-def run_master(arguments: Mapping[str, object], host: "Embedding | None" = None) -> None:
+class HostProgram(NamedTuple):
+    """What a program that embeds the server gives to the master that it has started."""
+
+    service_pid: int | None
+    import_path: list[bytes]
+    fork_template: Callable[[int, dict[str, str]], int] | None
+    attach: "Callable[[Master], MasterHalf]"
+
+
+def run_master(arguments: Mapping[str, object], host: HostProgram | None = None) -> None:
     """Make this process the master, until it is stopped. Raises StartupError if it never becomes ready."""
     try:
         _run_master(arguments, host)
@@ -44,11 +54,11 @@ def run_master(arguments: Mapping[str, object], host: "Embedding | None" = None)
         raise StartupError(f"cannot start within this system's limits: {error}") from None
 
 
-def _run_master(arguments: Mapping[str, object], host: "Embedding | None") -> None:
+def _run_master(arguments: Mapping[str, object], host: HostProgram | None) -> None:
     capacity.raise_limit()
     _fill_closed_streams()
     configurator = Configurator(arguments)
-    settings = configurator.first.settings
+    check_settings(settings := configurator.first.settings)
     if problem := capacity.why_too_many(worker_count(settings)[0]):
         raise StartupError(problem)
     inherited_descriptors(settings)
@@ -70,21 +80,23 @@ def _run_master(arguments: Mapping[str, object], host: "Embedding | None") -> No
 
             cleanup.enter_context(closing(PidFile(configurator.folder / settings.pid_file)))
         if settings.user or settings.group:
-            _master_class()  # That user may be unable to read it.
+            _master_assembly()  # That user may be unable to read the code.
         # Whatever needs root comes before this line. Log files come after it, or they could not reopen.
-        assume_identity(settings)
+        assume_identity(settings, os.environ)
         logs = cleanup.enter_context(closing(Logs(settings, configurator.folder)))
         releases = Releases(
             configurator.folder,
             configurator.first,
-            host.launch.import_path if host else [],
+            host.import_path if host else [],
             host.fork_template if host else None,
         )
         # The rest of the master takes a third as long to import as a template, so the two run side by side.
         releases.start_first_template()
         groups = cleanup.enter_context(closing(Groups()))
-        master = _master_class()(configurator, releases, groups, listeners, logs, systemd, host)
-        failure = master.run(control, admin, cleanup)
+        core = configurator, releases, groups, listeners, control, systemd
+        master = _master_assembly()(*core, logs=logs, admin=admin)
+        master.halves += [host.attach(master)] if host else []
+        failure = master.loop.run_until_complete(master.run(cleanup))
         if failure and (settings.log_file or settings.log_format == "json"):
             logger.critical("Cannot start: %s", failure)
             if not settings.log_file:
@@ -93,10 +105,10 @@ def _run_master(arguments: Mapping[str, object], host: "Embedding | None") -> No
         raise StartupError(failure)
 
 
-def _master_class() -> "type[Master]":
-    from supervisor.master.main import Master
+def _master_assembly() -> "Callable[..., Master]":
+    from supervisor.assembly.master import assemble
 
-    return Master
+    return assemble
 
 
 def _admin_listeners(settings: Settings) -> Listeners:
@@ -104,7 +116,7 @@ def _admin_listeners(settings: Settings) -> Listeners:
 
 
 def _fill_closed_streams() -> None:
-    """Or a socket would get the number of one, and the log lines with it."""
+    """Otherwise a socket would get the number of a closed standard stream, and the log lines with it."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

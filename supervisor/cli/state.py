@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from supervisor.cli.client import Client, control_option
-from supervisor.cluster.messages import MAX_BATCH_SIZE, SWITCH_POSITIONS, SetSwitch, Switch
+from supervisor.cluster.messages import MAX_BATCH_SIZE
 from supervisor.settings import formats
+from supervisor.throttle.admission.messages import SWITCH_POSITIONS, SetSwitch, Switch
 
 if TYPE_CHECKING:
     from supervisor.cluster.in_worker.link import Link
@@ -101,7 +102,7 @@ def overload(position: Switch | None, control: str | None) -> None:
 
     With on, every worker refuses newcomers. With off, none does. With auto, each goes by its load.
     """
-    from supervisor.cluster.in_worker.link import next_id
+    from supervisor.cluster.messages import next_id
 
     click.echo(_with_link(control, lambda link: link.call_master(SetSwitch(next_id(), position))))
 

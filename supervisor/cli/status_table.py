@@ -1,6 +1,9 @@
 """A status as text."""
 
-from supervisor.ipc.status import Offender, OffloadStatus, Status, WorkerStatus
+from supervisor.assembly.status import Status
+from supervisor.ipc.status import WorkerStatus
+from supervisor.observe.stalls.messages import Offender
+from supervisor.offload.messages import OffloadStatus
 
 _COLUMNS = ("SLOT", "PID", "RELEASE", "STATE", "UP", "CONNS", "ACTIVE", "REQUESTS", "CPU", "RSS", "PRIVATE")
 _POOL_COLUMNS = (
@@ -51,7 +54,7 @@ def render_status(status: Status) -> str:
 
 def _row(worker: WorkerStatus) -> tuple[object, ...]:
     return (
-        worker.slot,
+        worker.label,
         worker.pid or "-",
         worker.release,
         f"blocked {duration(worker.blocked_for)}" if worker.blocked_for >= _BLOCKED else worker.state,
@@ -75,7 +78,7 @@ def _offload(offload: OffloadStatus) -> list[str]:
         return []
     rows = [
         (
-            each.slot,
+            each.label,
             each.pid or "-",
             each.release,
             each.state,

@@ -3,7 +3,8 @@
 from collections import deque
 from typing import NamedTuple
 
-from supervisor.ipc.status import Status, WorkerStatus
+from supervisor.assembly.status import Status
+from supervisor.ipc.status import WorkerStatus
 
 _KEPT = 120
 

@@ -7,17 +7,17 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
+from supervisor.assembly.status import Status
 from supervisor.cli.status_table import duration, mebibytes
 from supervisor.cli.top_history import History, Point
-from supervisor.ipc.status import Status, WorkerStatus
+from supervisor.ipc.status import WorkerStatus
 from supervisor.system.terminal import printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _STATE_STYLES = {"serving": "green", "blocked": "bold red", "ending": "red", "waiting": "red"}
 
 
-class _Row(NamedTuple):
-    name: str
+class _Process(NamedTuple):
     worker: WorkerStatus
     points: list[Point]
 
@@ -26,7 +26,7 @@ class _Column(NamedTuple):
     title: str
     least_width: int
     """Of the terminal, for this column to show."""
-    cell: Callable[[_Row], object]
+    cell: Callable[[_Process], object]
 
 
 def _milliseconds(seconds: float) -> str:
@@ -70,9 +70,9 @@ class Screen:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         assert self._history.latest
         status, series = self._history.latest
-        rows = [_Row(str(each.slot), each, series[each.pid]) for each in status.workers]
+        rows = [_Process(each, series[each.pid]) for each in status.workers]
         total = sum(row.points[-1].rate for row in rows if row.points)
-        rows += [_Row(f"o{each.slot}", each, series[each.pid]) for each in status.offload.processes]
+        rows += [_Process(each, series[each.pid]) for each in status.offload.processes]
         yield _line(f"{status.app} is {status.state} on {', '.join(status.addresses)}", "bold")
         yield _line(
             f"{total:,.0f} req/s, release {status.release or '-'}, up {duration(status.uptime)}, "
@@ -110,16 +110,17 @@ def _notes(status: Status) -> list[Text]:
     return [_line(f"The overload switch is {switch}", "red")] * (switch != "auto") + blocked + slow
 
 
-def _table(rows: list[_Row], width: int) -> Table:
+def _table(rows: list[_Process], width: int) -> Table:
     columns = [column for column in _COLUMNS if width >= column.least_width]
-    spark = min((width - 40 - 7 * len(columns)) // len(_SERIES), 30)
+    label_width = max([4, *(len(row.worker.label) for row in rows)])
+    spark = min((width - 36 - label_width - 7 * len(columns)) // len(_SERIES), 30)
     table = Table(box=None, padding=(0, 1, 0, 0), header_style="bold")
     table.add_column("SLOT", no_wrap=True)
     table.add_column("STATE", no_wrap=True, min_width=8)
     cells: list[list[Text]] = []
     for row in rows:
         state = "blocked" if row.worker.blocked_by else row.worker.state
-        cells.append([Text(row.name), Text(state, _STATE_STYLES.get(state, "yellow"))])
+        cells.append([Text(row.worker.label), Text(state, _STATE_STYLES.get(state, "yellow"))])
     for series in _SERIES:
         values = [[getattr(point, series.field) for point in row.points][-max(spark, 1) :] for row in rows]
         scale = max([series.floor, *(value for each in values for value in each)])

@@ -1,16 +1,12 @@
 """`cluster.local()`: the master's engine in a thread, behind the same kind of channel."""
 
 import asyncio
-import socket
 import threading
 from concurrent.futures import Future
 from typing import Self
 
 from supervisor.cluster.in_worker.current import install, is_attached
 from supervisor.cluster.in_worker.link import Link
-from supervisor.cluster.in_worker.remote import link_over
-from supervisor.cluster.messages import ClusterRequest
-from supervisor.ipc.channel import Channel
 from supervisor.settings import parse_settings
 
 
@@ -61,20 +57,10 @@ class local:
             started.set_exception(error)
 
     async def _serve(self, started: Future[Link]) -> None:
-        # Workers import this module and never need the engine.
-        from supervisor.cluster.in_master.engine import Engine
+        # Only the assembly knows which features share the engine. A worker never needs this import.
+        from supervisor.assembly.local import own_engine
 
-        loop = asyncio.get_running_loop()
         self._stopping = asyncio.Event()
-        near, far = socket.socketpair()
-        engine = Engine(loop, self._settings.state_memory, self._settings.rate_limit_memory)
-        served = Channel(loop, far, ClusterRequest, lambda request: member.handle(request), lambda: None)
-        member = engine.join(served, slot=0, release=1)
-        member.serve()
-        link, channel = link_over(loop, near)
-        link.shared_memory = engine.shared_memory
-        started.set_result(link)
-        await self._stopping.wait()
-        await link.close()
-        channel.close()
-        member.leave()
+        async with own_engine(self._settings) as link:
+            started.set_result(link)
+            await self._stopping.wait()

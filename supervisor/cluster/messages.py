@@ -4,7 +4,8 @@ Each request gets one prompt `Done` or `Refused`. `Acquire` and `Subscribe` also
 has the request's id, receives events, and lasts until `Abandon` or `Ended`.
 """
 
-from typing import Annotated, Any, Literal, get_args
+import itertools
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -17,10 +18,6 @@ MAX_BATCH_SIZE = 2 * MAX_VALUE_SIZE
 MAX_SECONDS = 10 * 365 * 86400
 MAX_REGISTRATIONS = 65536
 COUNTER_MIN, COUNTER_MAX = -(2**63), 2**63 - 1
-FILTER_SIZE = 1024**2
-FILTER_PIECE_SIZE = 64 * 1024
-HASH_KEY_SIZE = 32
-DIGEST_SIZE = 40  # Ten hashes, which suits half a million users a filter.
 
 # Callers check the limits and explain them. These wider bounds only stop a peer that is not ours.
 Name = Annotated[str, msgspec.Meta(max_length=4 * MAX_NAME_SIZE)]
@@ -28,12 +25,11 @@ Names = Annotated[list[Name], msgspec.Meta(max_length=MAX_BATCH_KEYS)]
 Value = Annotated[bytes, msgspec.Meta(max_length=MAX_VALUE_SIZE + 4096)]
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=MAX_SECONDS)]
 Count = Annotated[int, msgspec.Meta(gt=0)]
-GenerationIndex = Annotated[int, msgspec.Meta(ge=0, le=1)]
-
-Switch = Literal["auto", "on", "off"]
-SWITCH_POSITIONS: tuple[Switch, ...] = get_args(Switch)
 
 Reason = Literal["full", "limit", "type", "overflow", "lost", "unavailable", "unknown"]
+
+
+next_id = itertools.count(1).__next__
 
 
 class StoreError(Exception):
@@ -56,22 +52,10 @@ class StoreError(Exception):
         return cls("full", f"the {budget} bytes of {flag} are used up: raise it, or keep fewer keys")
 
 
-class StateSummary(msgspec.Struct):
-    """What the master holds. With Redis, that is nothing."""
-
-    backend: str
-    keys: int
-    memory: int
-    rate_limit_keys: int = 0
-    rate_limit_memory: int = 0
-    overload_switch: Switch = "auto"
-
-
 class RedisConfig(msgspec.Struct, frozen=True):
     url: str
     namespace: str
     lease: float
-    rate_limit_memory: int
 
 
 class ClusterMessage(Message):
@@ -125,14 +109,6 @@ class ListKeys(ClusterMessage):
 
     prefix: Name
     cursor: Name | None
-
-
-class Hit(ClusterMessage):
-    """Counts a request against a rate limit. Gives 0, or the seconds until one would pass."""
-
-    key: Name
-    limit: Count
-    period: Seconds
 
 
 class ReadNote(ClusterMessage):
@@ -189,37 +165,6 @@ class AskBackend(ClusterMessage):
     """Gives the RedisConfig, or None if the state is in the master."""
 
 
-class Remember(ClusterMessage):
-    """Adds a user to the current minute's filter."""
-
-    generation: GenerationIndex
-    digest: Annotated[bytes, msgspec.Meta(min_length=DIGEST_SIZE, max_length=DIGEST_SIZE)]
-
-
-class SetSwitch(ClusterMessage):
-    """Gives the overload switch's position. None leaves it as it is."""
-
-    position: Switch | None
-
-
-class LeadMerging(ClusterMessage):
-    """Gives whether the caller is the one worker that merges filters with other machines."""
-
-
-class AdoptKey(ClusterMessage):
-    """Gives the generation with this hash key and clock, or None while both are needed for other keys."""
-
-    key: Annotated[bytes, msgspec.Meta(min_length=HASH_KEY_SIZE, max_length=HASH_KEY_SIZE)]
-    clock_offset: Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
-
-
-class MergeFilter(ClusterMessage):
-    generation: GenerationIndex
-    minute: int
-    start: Annotated[int, msgspec.Meta(ge=0)]
-    piece: Annotated[bytes, msgspec.Meta(max_length=FILTER_PIECE_SIZE)]
-
-
 class Done(ClusterMessage):
     result: Any
 
@@ -247,28 +192,4 @@ class TakesTraffic(ClusterMessage):
 
 
 RegistrationEvent = Granted | Delivery | Ended
-ClusterRequest = (
-    Get
-    | GetMany
-    | Put
-    | Swap
-    | Incr
-    | Delete
-    | ListKeys
-    | Hit
-    | ReadNote
-    | WriteNote
-    | Acquire
-    | Subscribe
-    | Abandon
-    | Publish
-    | Introduce
-    | Locate
-    | AskBackend
-    | Remember
-    | SetSwitch
-    | LeadMerging
-    | AdoptKey
-    | MergeFilter
-)
 ClusterReply = Done | Refused | RegistrationEvent | TakesTraffic

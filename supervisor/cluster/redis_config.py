@@ -19,7 +19,7 @@ def redis_config(settings: Settings) -> RedisConfig | None:
     if not settings.state:
         return None
     namespace = settings.state_namespace or settings.app
-    return RedisConfig(settings.state, namespace, settings.state_lease, settings.rate_limit_memory)
+    return RedisConfig(settings.state, namespace, settings.state_lease)
 
 
 def without_secrets(url: str) -> str:

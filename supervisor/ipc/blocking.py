@@ -3,8 +3,10 @@
 import os
 import socket
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
+from supervisor.ipc.descriptors import DescriptorNames, encode_with_names
 from supervisor.ipc.framing import FrameReader, Message, encode_frame
 from supervisor.system.descriptors import MOST_IN_A_MESSAGE
 
@@ -12,12 +14,16 @@ from supervisor.system.descriptors import MOST_IN_A_MESSAGE
 class BlockingChannel:
     def __init__(self, sock: socket.socket, expected: Any) -> None:
         self.socket = sock
-        self._reader = FrameReader(expected)
+        self._reader = FrameReader(expected | DescriptorNames)
         self._messages: deque[Any] = deque()
         self._descriptors: list[int] = []
+        self._names: list[str] = []
 
     def send(self, message: Message) -> None:
         self.socket.sendall(encode_frame([message]))
+
+    def send_descriptors(self, message: Message, descriptors: Mapping[str, int]) -> None:
+        socket.send_fds(self.socket, [encode_with_names(message, descriptors)], list(descriptors.values()))
 
     def receive(self) -> Any:
         """The next message. Raises EOFError once the peer has closed."""
@@ -30,9 +36,12 @@ class BlockingChannel:
                 os.set_inheritable(descriptor, False)
             self._descriptors += descriptors
             self._messages.extend(self._reader.feed(data))
+        if isinstance(self._messages[0], DescriptorNames):
+            self._names = self._messages.popleft().names
         return self._messages.popleft()
 
-    def take_descriptors(self) -> list[int]:
+    def take_descriptors(self) -> dict[str, int]:
         """The descriptors that came with the last message. The caller now owns them."""
-        descriptors, self._descriptors = self._descriptors, []
-        return descriptors
+        named = dict(zip(self._names, self._descriptors, strict=True))
+        self._names, self._descriptors = [], []
+        return named

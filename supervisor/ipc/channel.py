@@ -5,10 +5,13 @@ import logging
 import os
 import socket
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from functools import reduce
+from operator import or_
+from typing import Any, get_args
 
+from supervisor.ipc.descriptors import encode_with_names
 from supervisor.ipc.framing import FrameError, FrameReader, Message, encode_frame, encode_frame_head
 from supervisor.system.descriptors import EXHAUSTED, close_all
 
@@ -29,8 +32,6 @@ class Channel:
         self,
         loop: asyncio.AbstractEventLoop,
         sock: socket.socket,
-        expected: Any,
-        on_message: Callable[[Any], None],
         on_close: Callable[[], None],
         *,
         is_ours: bool = True,
@@ -40,12 +41,12 @@ class Channel:
         """Bytes that the socket has not taken yet."""
         self.on_drained: Callable[[], object] | None = None
         """Called when a backlog is gone, whether sent or dropped with a peer that has closed."""
-        self.on_message = on_message
         self.closed = False
+        self._handlers: dict[type, list[Callable[[Any], object]]] = {}
         self._on_close = on_close
         self._loop = loop
         self._socket = sock
-        self._reader = FrameReader(expected, _report_unreadable if is_ours else None)
+        self._reader = FrameReader(None, _report_unreadable if is_ours else None)
         self._log_level = logging.ERROR if is_ours else logging.DEBUG
         self._batch: list[Message] = []
         self._batch_weight = 0
@@ -56,6 +57,12 @@ class Channel:
         self._retry: asyncio.TimerHandle | None = None
         sock.setblocking(False)
         self.resume_reading()
+
+    def listen(self, kinds: Any, handler: Callable[[Any], object]) -> None:
+        """Accept a type of message, or a union of them. Several handlers may listen for one type."""
+        for kind in get_args(kinds) or [kinds]:
+            self._handlers.setdefault(kind, []).append(handler)
+        self._reader.expect(reduce(or_, self._handlers))
 
     def send(self, message: Message, size: int = 0) -> None:
         """Queue a message for the end of this loop tick. Give the `size` of any large payload."""
@@ -84,14 +91,14 @@ class Channel:
             self._write(encode_frame_head(message, len(payload)), [])
             self._write(payload, [])
 
-    def send_descriptors(self, message: Message, descriptors: Sequence[int]) -> None:
+    def send_descriptors(self, message: Message, descriptors: Mapping[str, int]) -> None:
         """Send copies of `descriptors` with a message, to a BlockingChannel."""
         self.flush()
         if not self.closed:
-            frame = encode_frame([message])
+            frame = encode_with_names(message, descriptors)
             copies: list[int] = []
             try:
-                copies.extend(map(os.dup, descriptors))
+                copies.extend(map(os.dup, descriptors.values()))
             except OSError:
                 close_all(copies)
                 raise
@@ -141,7 +148,8 @@ class Channel:
         try:
             for message in messages:
                 try:
-                    self.on_message(message)
+                    for handler in self._handlers.get(type(message), ()):
+                        handler(message)
                 except Exception:
                     logger.exception("Internal error while handling a %s message", type(message).__name__)
         finally:
@@ -166,7 +174,7 @@ class Channel:
             self.closed = True
             self._socket.close()
             # These refer back to the owner, and a master may go days without a full collection.
-            self.on_message = lambda _: None
+            self._handlers = {}
             self._on_close = lambda: None
             self.on_drained = None
 
@@ -188,7 +196,7 @@ class Channel:
             try:
                 if (sent := self._socket.send(frame)) == len(frame):
                     return
-            except OSError:  # It comes again in _send_unsent, which knows what to do.
+            except OSError:  # The next try, in _send_unsent, meets the same error and deals with it.
                 sent = 0
             self._sent_of_first = sent
             self.backlog -= sent

@@ -1,8 +1,8 @@
 """What the commands and the master say to each other over the control socket."""
 
-from supervisor.cluster.messages import ClusterReply, ClusterRequest
+from typing import Any
+
 from supervisor.ipc.framing import Message
-from supervisor.ipc.status import Status
 
 
 class AskStatus(Message):
@@ -26,7 +26,8 @@ class Stop(Message):
 
 
 class StatusReport(Message):
-    status: Status
+    status: dict[str, Any]
+    """The fields of the core, and a section from each feature."""
 
 
 class Progress(Message):
@@ -40,5 +41,5 @@ class Outcome(Message):
     text: str
 
 
-ControlRequest = AskStatus | AskStacks | Reload | Scale | Stop | ClusterRequest
-ControlReply = StatusReport | Progress | Outcome | ClusterReply
+ControlRequest = AskStatus | AskStacks | Reload | Scale | Stop
+ControlReply = StatusReport | Progress | Outcome

@@ -81,12 +81,15 @@ class FrameReader:
 
     def __init__(self, expected: Any, on_unreadable: Callable[[str], object] | None = None) -> None:
         """With `on_unreadable`, a message of the wrong shape is reported and skipped, and the rest go on."""
-        self._decode = _decoder(list[expected]).decode
-        self._expected = expected
+        self.expect(expected)
         self._on_unreadable = on_unreadable
         self._buffer = bytearray()
         self.missing = _LENGTH_SIZE
         """How many more bytes complete the next length or frame."""
+
+    def expect(self, expected: Any) -> None:
+        self._decode = _decoder(list[expected]).decode
+        self._expected = expected
 
     def feed(self, data: bytes) -> list[Any]:
         stream: bytes | bytearray = data

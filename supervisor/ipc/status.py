@@ -1,8 +1,6 @@
-"""What the master reports of itself and its children."""
+"""What the master reports of each child."""
 
 import msgspec
-
-from supervisor.cluster.messages import StateSummary
 
 
 class WorkerStatus(msgspec.Struct):
@@ -12,6 +10,8 @@ class WorkerStatus(msgspec.Struct):
     state: str
     restarts: int
     last_exit: str | None
+    label: str
+    """How status, top and the metrics name it: "0" for a worker, or with its role, as in "offload-0"."""
     uptime: float = 0.0
     connections: int = 0
     requests: int = 0
@@ -28,49 +28,3 @@ class WorkerStatus(msgspec.Struct):
     rss: int = 0
     private_memory: int = 0
     changed_code: str | None = None
-
-
-class Offender(msgspec.Struct):
-    """A place in the code that has blocked an event loop."""
-
-    route: str | None
-    place: str
-    count: int = 0
-    total_seconds: float = 0.0
-    worst_seconds: float = 0.0
-
-
-class OffloadStatus(msgspec.Struct):
-    waiting: int
-    processes: list[WorkerStatus]
-    learned_routes: list[str]
-
-
-class Status(msgspec.Struct):
-    pid: int
-    app: str
-    state: str
-    ready: bool
-    uptime: float
-    addresses: list[str]
-    admin_addresses: list[str]
-    release: int | None
-    directory: str | None
-    wanted_workers: int
-    restarts: int
-    last_reload_error: str | None
-    workers: list[WorkerStatus]
-    offload: OffloadStatus
-    stall_count: int
-    worst_offenders: list[Offender]
-    latency_bounds: list[float]
-    shared_state: StateSummary
-    recent_events: list[str]
-
-
-class Health(msgspec.Struct):
-    status: str
-    ready: bool
-    responsive: int
-    blocked: int
-    wanted: int

@@ -3,75 +3,46 @@
 import asyncio
 import os
 import signal
-import socket
-import time
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Any
 
 import psutil
 
-from supervisor.cluster.in_master.member import Member
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.handoff_queue import entry_rules
-from supervisor.ipc.messages import STACK_BEGIN, STACK_END, FromChild, Tally
-from supervisor.settings import Settings
+from supervisor.ipc.messages import STACK_BEGIN, STACK_END, Load
+from supervisor.master.lifecycle.records import WORKER, Role
 from supervisor.system.signals import STACK_SIGNAL
 
-_LAG_MEMORY = 2.0
 _STACK_POLL = 0.01
 _STACK_POLLS = 30
 
 
 class ChildProcess:
-    def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        child: int,
-        settings: Settings,
-        sock: socket.socket,
-        on_message: Callable[["ChildProcess", Any], None],
-        on_close: Callable[["ChildProcess"], None],
-    ) -> None:
-        """`sock` is the master's end of the channel."""
+    def __init__(self, child: int, role: Role, slot: int | None, load: Load, channel: Channel) -> None:
         self.id = child
+        self.role = role
+        self.slot = slot
+        self.release, self.settings = load.release, load.settings
+        self.channel = channel
         self.pid: int | None = None
-        """A worker's is known only once it has greeted."""
-        self.settings = settings
-        self.greeted = self.is_promoted = self.in_pool = self.lacks_rules = False
-        self.expects_lifespan = self.must_hurry = self.is_retiring = False
-        self.entry_rules = entry_rules(settings)
-        self.release = 0
-        self.tally = Tally()
-        self._lags: deque[tuple[float, float]] = deque(maxlen=32)
-        self.slot: int | None = None
+        """A forked child's is known only once it has greeted."""
         self.row: int | None = None
-        self.member: Member | None = None
+        self.greeted = self.is_promoted = self.expects_lifespan = self.must_hurry = self.is_retiring = False
+        self.entry_rules = entry_rules(load.settings)
         self._inspection: asyncio.Task[str] | None = None
         self._stack_pipe, stack_writer = os.pipe()
         os.set_blocking(self._stack_pipe, False)
         os.set_blocking(stack_writer, False)
-        self.far_ends = [stack_writer]
-        """The descriptors that are the child's, until they are handed over."""
-        self.channel = Channel(loop, sock, FromChild, partial(on_message, self), partial(on_close, self))
+        self.far_ends = {"stack pipe": stack_writer}
+        """The descriptors that are the child's, until they are sent to it."""
 
     @property
     def label(self) -> str:
-        return f"offload-{self.slot}" if self.in_pool else str(self.slot)
-
-    @property
-    def recent_lag(self) -> float:
-        since = time.monotonic() - _LAG_MEMORY
-        return max((lag for at, lag in self._lags if at > since), default=0.0)
-
-    def note_lag(self, lag: float) -> None:
-        self._lags.append((time.monotonic(), lag))
+        return str(self.slot) if self.role is WORKER else f"{self.role.name}-{self.slot}"
 
     def close_far_ends(self) -> None:
         while self.far_ends:
-            os.close(self.far_ends.pop())
+            os.close(self.far_ends.popitem()[1])
 
     def send_signal(self, number: int) -> None:
         if self.pid:
@@ -97,9 +68,9 @@ class ChildProcess:
         return text.rstrip(), False
 
     async def _inspect(self) -> str:
-        if not self.greeted:  # The signal would end it.
+        if not self.greeted:  # It has no handler yet, so the signal would end it.
             return ""
-        self._read_stack_pipe()  # A late answer to an earlier signal.
+        self._read_stack_pipe()  # This drops any late answer to an earlier signal.
         self.send_signal(STACK_SIGNAL)
         answer = b""
         for _ in range(_STACK_POLLS):

@@ -7,22 +7,21 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
-from supervisor.cluster.in_master.hub import Hub
-from supervisor.cluster.messages import ClusterMessage
 from supervisor.ipc import messages
+from supervisor.ipc.channel import Channel
 from supervisor.ipc.handoff_queue import HandoffQueue
 from supervisor.ipc.scoreboard import Scoreboard
 from supervisor.master.child import ChildProcess, describe_exit, has_exited
 from supervisor.master.groups import Groups
+from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle import actions, events
+from supervisor.master.lifecycle.records import TEMPLATE, WORKER, Role
 from supervisor.master.listeners import Listeners
 from supervisor.master.releases import Releases
-from supervisor.observe.logs.in_master import Output
-from supervisor.observe.metrics.in_master.totals import Telemetry
-from supervisor.offload.in_master.queues import JobQueues
 from supervisor.system import descriptors
 from supervisor.system.terminal import printable
 
@@ -39,9 +38,7 @@ class Children:
         listeners: Listeners,
         releases: Releases,
         groups: Groups,
-        hub: Hub,
-        log: Output,
-        access_log: Output,
+        halves: Sequence[MasterHalf],
         report: Callable[[events.LifecycleEvent], None],
     ) -> None:
         self.processes: dict[int, ChildProcess] = {}
@@ -50,20 +47,15 @@ class Children:
         self._listeners = listeners
         self._releases = releases
         self._groups = groups
-        self._hub = hub
-        self._log = log
-        self._access_log = access_log
+        self._halves = halves
         self._report = report
         self._board_file = Scoreboard.create_file()
         self.board = Scoreboard(self._board_file)
         self._handoff = HandoffQueue(*socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM))
         self._anchor = descriptors.Anchor(self._handoff.receiver)
         self._inspections: set[asyncio.Task[None]] = set()
-        self.job_queues = JobQueues(loop, report)
-        self.telemetry = Telemetry(self.by_row, report)
 
-    def perform(self, action: actions.Action) -> None:
-        process = self.processes.get(getattr(action, "child", 0))
+    def perform(self, action: actions.Action, process: ChildProcess | None) -> None:
         match action:
             case actions.StartTemplate() | actions.ForkWorker():
                 self._start(action)
@@ -71,27 +63,20 @@ class Children:
                 process.must_hurry = True
                 if process.greeted:
                     process.channel.send(messages.Hurry())
-            case actions.Promote() if process and process.member:
+            case actions.Promote() if process:
                 process.is_promoted = True
                 self._publish_entry_rules()
-                self.telemetry.tell_rules(process)
-                process.channel.send(messages.Serve())
-                process.channel.flush()
-                if not process.in_pool:  # Which keeps singletons out of the pool.
-                    process.member.serve()
+                process.channel.send_now(messages.Serve())
             case actions.AnnounceStop() if process:
                 process.channel.send_now(messages.StopAhead())
-            case actions.Retire(_, deadline, stopping) if process and process.member:
+            case actions.Retire(_, deadline, stopping) if process:
                 process.is_retiring = True
                 self._publish_entry_rules()
                 # Before its first heartbeat it is importing the app, and has nothing to shut down.
                 if process.row is not None and self.board.heartbeat(process.row):
                     process.channel.send(messages.Drain(deadline, stopping))
-                    process.member.drain()
                 else:
                     self._kill(process)
-            case actions.WarnOfDrain() if process:
-                process.channel.send(messages.WindDown())
             case actions.Inspect() if process:
                 self._inspections.add(task := self._loop.create_task(self._inspect(process)))
                 task.add_done_callback(self._inspections.discard)
@@ -99,16 +84,12 @@ class Children:
                 self._kill(process)
             case actions.ForgetRelease(release):
                 self._releases.forget(release)
-                self._hub.forget_release(release)
-                self.job_queues.forget(release)
-            case actions.FailJobs(release):
-                self.job_queues.of(release).fail_all()
             case actions.CloseListeners():
                 self._listeners.close()
 
     def _publish_entry_rules(self) -> None:
         serving = [each for each in self.by_row.values() if each.is_promoted and not each.is_retiring]
-        if rules := {each.entry_rules for each in serving if not each.in_pool}:
+        if rules := {each.entry_rules for each in serving if each.role is WORKER}:
             self.board.entry_rules[0] = rules.pop() if len(rules) == 1 else 0
 
     def tidy(self, longest_wait: float) -> None:
@@ -132,7 +113,7 @@ class Children:
                 self._start_template(action)
             else:
                 self._fork_worker(action)
-        except Exception as error:  # Of any kind, or the lifecycle would wait for a child that is not there.
+        except Exception as error:  # Uncaught, any error would leave the lifecycle waiting for this child.
             cause = f"the process could not be started: {error or type(error).__name__}"
             if (process := self.processes.get(action.child)) is None:
                 self._report(events.ChildExited(action.child, cause))
@@ -142,30 +123,31 @@ class Children:
             else:
                 self._remove(process, cause)
 
-    def _add(self, child: int, release: int, sock: socket.socket) -> ChildProcess:
-        settings = self._releases.pin(release).load.settings
-        process = ChildProcess(self._loop, child, settings, sock, self._on_message, self._on_close)
+    def _add(
+        self, child: int, role: Role, slot: int | None, release: int, sock: socket.socket
+    ) -> ChildProcess:
+        channel = Channel(self._loop, sock, lambda: self._on_close(process))
+        process = ChildProcess(child, role, slot, self._releases.pin(release).load, channel)
         self.processes[child] = process
+        channel.listen(messages.FromChild, partial(self._on_message, process))
+        for half in self._halves:
+            half.on_child(process)
         return process
 
     def _start_template(self, action: actions.StartTemplate) -> None:
         pid, sock = self._releases.start_template(action.release)
         self._groups.add(pid)
-        process = self._add(action.child, action.release, sock)
+        process = self._add(action.child, TEMPLATE, None, action.release, sock)
         process.pid = pid
         process.channel.send_descriptors(self._releases.pin(action.release).load, process.far_ends)
         process.close_far_ends()
 
     def _fork_worker(self, action: actions.ForkWorker) -> None:
         ours, theirs = socket.socketpair()
-        process = self._add(action.child, action.release, ours)
-        process.far_ends.insert(0, theirs.detach())
-        process.slot, process.release, process.in_pool = action.slot, action.release, action.in_pool
+        process = self._add(action.child, action.role, action.slot, action.release, ours)
+        process.far_ends["channel"] = theirs.detach()
         process.expects_lifespan = action.expects_lifespan
         process.row = next(row for row in itertools.count() if row not in self.by_row)
-        process.member = self._hub.join(
-            process.channel, slot=None if action.in_pool else action.slot, release=action.release
-        )
         self.board.clear(process.row)
         self.by_row[process.row] = process
         self.board.extent = max(self.by_row) + 1
@@ -181,39 +163,35 @@ class Children:
             self._report(events.ChildFailed(process.id, reason))
             process.kill()
         elif process.slot is not None and process.row is not None:
-            # Only now, so that no listener is ever held by a process that the master could not kill.
+            # The listeners wait for the greeting, so that no process holds one that the master cannot kill.
             try:
-                jobs = self.job_queues.of(process.release)
-                sockets = [jobs.sender, jobs.receiver]
-                if not process.in_pool:
-                    sockets += [self._handoff.sender, self._handoff.receiver, *self._listeners.sockets]
                 assignment = messages.Assign(
-                    process.slot, process.row, process.in_pool, process.expects_lifespan
+                    process.role.name, process.slot, process.row, process.expects_lifespan
                 )
-                process.channel.send_descriptors(
-                    assignment,
-                    [self._board_file, self._hub.shared_memory, *(each.fileno() for each in sockets)],
-                )
+                process.channel.send_descriptors(assignment, self._descriptors(process))
                 if process.must_hurry:
                     process.channel.send(messages.Hurry())
             except OSError as error:
                 self._report(events.ChildFailed(process.id, f"it could not be given the sockets: {error}"))
                 process.kill()
 
+    def _descriptors(self, process: ChildProcess) -> dict[str, int]:
+        named = {"scoreboard": self._board_file}
+        if process.role is WORKER:
+            named["handoff sender"] = self._handoff.sender.fileno()
+            named["handoff receiver"] = self._handoff.receiver.fileno()
+            named |= {f"listener {each.fileno()}": each.fileno() for each in self._listeners.sockets}
+        for half in self._halves:
+            named |= half.descriptors(process)
+        return named
+
     # Listening
 
     def _on_message(self, process: ChildProcess, message: object) -> None:
-        if isinstance(message, ClusterMessage):
-            if process.member:
-                process.member.handle(message)
-            return
         match message:
-            case messages.Access(lines):
-                self._access_log.write(lines)
-            case messages.Wake(row) if row in self.by_row:
-                self._nudge(self.by_row[row], message)
-            case messages.Log(text):
-                self._log.write(text)
+            case messages.Wake(row) if (other := self.by_row.get(row)) and other.is_promoted:
+                if not other.channel.backlog:  # For a worker that is not reading, these would only pile up.
+                    other.channel.send_now(message)
             case messages.Hello():
                 self._greet(process, message)
             case messages.Ready(changed_code, has_lifespan):
@@ -222,14 +200,6 @@ class Children:
                 self._report(events.ChildFailed(process.id, reason))
             case messages.Leave():
                 self._report(events.LeaveAsked(process.id))
-            case _:
-                self.telemetry.handle(process, message)
-
-    def _nudge(self, worker: ChildProcess, message: messages.Wake) -> None:
-        # Nudges for a worker that is not reading would only pile up.
-        if worker.is_promoted and not worker.channel.backlog:
-            worker.channel.send(message)
-            worker.channel.flush()
 
     async def _inspect(self, process: ChildProcess) -> None:
         self._report(events.Inspected(process.id, await self.stacks(process)))
@@ -273,7 +243,7 @@ class Children:
         if process.pid:
             process.kill()
         else:
-            # Not forked yet, or yet to greet. It has been given nothing, and exits when its channel closes.
+            # It has not greeted yet, so it holds nothing, and it exits when its channel closes.
             self._remove(process, "it was dismissed", is_clean=True)
 
     def _on_close(self, process: ChildProcess) -> None:
@@ -298,14 +268,13 @@ class Children:
     def _remove(self, process: ChildProcess, cause: str, is_clean: bool = False) -> None:
         if self.processes.pop(process.id, None) is None:
             return
-        # Its last words come first: its logs, and why it failed.
+        # What it sent before its exit is read first, since that holds its logs and why it failed.
         for _ in range(_LAST_READS if process.greeted or process.pid else 0):
             if not process.channel.read():
                 break
         process.close()
-        self.telemetry.app_metrics.retire(process.id)
-        if process.member:
-            process.member.leave()
+        for half in self._halves:
+            half.on_gone(process.channel)
         if process.row is not None:
             del self.by_row[process.row]
             self.board.clear(process.row)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from supervisor.cluster.redis_config import check_settings
 from supervisor.master import file_watcher
 from supervisor.settings import OPTIONS, Settings
 from supervisor.settings.sources import Configuration, Sources
@@ -16,7 +15,6 @@ class Configurator:
         self._sources = Sources(arguments)
         self.folder: Path = self._sources.folder
         self.first = self._sources.read()
-        check_settings(self.first.settings)
         if self.first.settings.reload:
             file_watcher.check_available()
 

@@ -3,18 +3,16 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
-from supervisor.cluster.in_master.hub import Hub
-from supervisor.cluster.in_master.member import Member
-from supervisor.cluster.messages import ClusterMessage
 from supervisor.ipc import control
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.framing import Message
 from supervisor.master import capacity
 from supervisor.master.announcer import Announcer
+from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.reports import Reports
@@ -29,10 +27,8 @@ _ACCEPT_PAUSE = 0.5
 
 
 class _Caller:
-    channel: Channel
-    member: Member
-
-    def __init__(self) -> None:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
         self.awaits: type[Message] | None = None
         self.tasks: set[asyncio.Task[None]] = set()
 
@@ -44,7 +40,7 @@ class ControlServer:
         lifecycle: Lifecycle,
         announcer: Announcer,
         reports: Reports,
-        hub: Hub,
+        halves: Sequence[MasterHalf],
         report: Callable[[events.LifecycleEvent], None],
         reload: Callable[[], str | None],
     ) -> None:
@@ -54,7 +50,7 @@ class ControlServer:
         self._lifecycle = lifecycle
         self._announcer = announcer
         self._reports = reports
-        self._hub = hub
+        self._halves = halves
         self._report = report
         self._clients: set[_Caller] = set()
 
@@ -99,37 +95,26 @@ class ControlServer:
             self._loop.remove_reader(listener.fileno())
             self._loop.call_later(_ACCEPT_PAUSE, self.listen, listener)
             return
-        client = _Caller()
-        client.channel = Channel(
-            self._loop,
-            sock,
-            control.ControlRequest,
-            lambda message: self._on_message(client, message),
-            lambda: self._drop(client),
-            is_ours=False,
-        )
-        client.member = self._hub.join(client.channel, slot=None, release=None)
+        client: _Caller = _Caller(Channel(self._loop, sock, lambda: self._drop(client), is_ours=False))
+        client.channel.listen(control.ControlRequest, partial(self._on_message, client))
+        for half in self._halves:
+            half.on_client(client.channel)
         self._clients.add(client)
         if len(self._clients) > (most := capacity.most_clients(_MAX_CLIENTS)):
             self._refuse(client, f"the control socket has more than {most} clients")
 
     def _refuse(self, client: _Caller, reason: str) -> None:
-        client.channel.send(control.Outcome(False, reason))
-        client.channel.flush()
+        client.channel.send_now(control.Outcome(False, reason))
         self._drop(client)
 
     def _drop(self, client: _Caller) -> None:
         if client in self._clients:
             self._clients.remove(client)
             client.channel.close()
-            client.member.leave()
+            for half in self._halves:
+                half.on_gone(client.channel)
 
     def _on_message(self, client: _Caller, message: Message) -> None:
-        if client not in self._clients:
-            return
-        if isinstance(message, ClusterMessage):
-            client.member.handle(message)
-            return
         if client.channel.backlog > _MAX_BACKLOG or len(client.tasks) >= _MAX_OPEN_REQUESTS:
             self._refuse(client, "too many requests without reading the answers")
             return

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from supervisor.ipc.messages import TEMPLATE_CHANNEL, Load
+from supervisor.master import systemd
 from supervisor.master.interpreter import logical_python
 from supervisor.settings import StartupError
 from supervisor.settings.sources import Configuration
@@ -101,7 +102,8 @@ class Releases:
     def _environment(self, release: int) -> dict[str, str]:
         # The app gets the env file's own bytes, even under a locale that could not encode its text.
         added = self.pin(release).variables.items()
-        return {os.fsdecode(name.encode()): os.fsdecode(value.encode()) for name, value in added} | os.environ
+        inherited = {name: value for name, value in os.environ.items() if name not in systemd.VARIABLES}
+        return {os.fsdecode(name.encode()): os.fsdecode(value.encode()) for name, value in added} | inherited
 
     def _folders(self, configuration: Configuration) -> tuple[Path, Path]:
         working = self._folder / configuration.settings.chdir

@@ -22,11 +22,9 @@ class Signals:
         self,
         loop: asyncio.AbstractEventLoop,
         groups: Groups,
-        *,
         report: Callable[[events.LifecycleEvent], None],
         reload: Callable[[], object],
         scale_by: Callable[[int], None],
-        reopen_logs: Callable[[], None],
         reap: Callable[[], None],
     ) -> None:
         self._loop = loop
@@ -39,7 +37,6 @@ class Signals:
             loop.add_signal_handler(number, self._stop)
         loop.add_signal_handler(signal.SIGQUIT, report, events.StopAsked(quickly=True))
         loop.add_signal_handler(signal.SIGHUP, reload)
-        loop.add_signal_handler(signal.SIGUSR1, reopen_logs)
         loop.add_signal_handler(signal.SIGUSR2, _explain_usr2)
         loop.add_signal_handler(signal.SIGTSTP, self._suspend)
         # uvloop keeps SIGCHLD from add_signal_handler, for subprocesses that this loop never starts.

@@ -1,7 +1,5 @@
 """Takes what systemd passes to a service, and tells it how the service fares."""
 
-from __future__ import annotations
-
 import os
 import socket
 import time
@@ -22,6 +20,7 @@ VARIABLES = (
     "LISTEN_FDS",
     "LISTEN_FDNAMES",
 )
+"""No release gets these, or its app could speak for the service, or look for sockets that it lacks."""
 _FIRST_DESCRIPTOR = 3
 _PING_PERIOD = 0.5
 _EXTENSION = 10
@@ -30,8 +29,7 @@ _EXTENSION = 10
 class ServiceManager:
     def __init__(self, main_pid: int | None) -> None:
         """`main_pid` is the process that systemd would have meant, or None if it did not mean us."""
-        # Removed, or the app could speak for the service and claim descriptors that it does not have.
-        given = {name: os.environ.pop(name, "") for name in VARIABLES}
+        given = {name: os.environ.get(name, "") for name in VARIABLES}
         count = _number(given["LISTEN_FDS"]) if given["LISTEN_PID"] == str(main_pid) else 0
         self.descriptors = range(_FIRST_DESCRIPTOR, _FIRST_DESCRIPTOR + min(count, 1024))
         self._address = given["NOTIFY_SOCKET"] if main_pid else ""
@@ -51,7 +49,7 @@ class ServiceManager:
 
     def update(
         self,
-        lifecycle: Lifecycle,
+        lifecycle: "Lifecycle",
         addresses: list[str],
         reload_error: str | None,
         is_announcement_pending: bool,
@@ -96,7 +94,7 @@ def _number(text: str) -> int:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else 0
 
 
-def _describe(lifecycle: Lifecycle, addresses: list[str], reload_error: str | None) -> str:
+def _describe(lifecycle: "Lifecycle", addresses: list[str], reload_error: str | None) -> str:
     fleet = lifecycle.fleet
     draining = len(fleet.workers(State.DRAINING))
     if lifecycle.stopping:

@@ -6,7 +6,8 @@ from supervisor.lazy import export_lazily
 from supervisor.settings import StartupError
 
 if TYPE_CHECKING:
-    from supervisor.ipc.status import Status, WorkerStatus
+    from supervisor.assembly.status import Status
+    from supervisor.ipc.status import WorkerStatus
     from supervisor.server.checking import Setting, check
     from supervisor.server.client import ControlError
     from supervisor.server.embedded import Supervisor
@@ -45,7 +46,8 @@ _MODULES = {
     ".client": "ControlError",
     ".embedded": "Supervisor",
     ".foreground": "run",
-    "supervisor.ipc.status": "Status WorkerStatus",
+    "supervisor.assembly.status": "Status",
+    "supervisor.ipc.status": "WorkerStatus",
 }
 export_lazily(globals(), ".events", _MODULES)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from supervisor.cluster.redis_config import without_secrets
+from supervisor.cluster.redis_config import check_settings, without_secrets
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.messages import Failed, FromChild
 from supervisor.master import capacity
@@ -34,6 +34,7 @@ def check(app: str | None = None, **options: object) -> list[Setting]:
     """Check the settings, and import the app in a child process. Raises StartupError."""
     configurator = Configurator({"app": app, **options})
     settings, origins, _ = configuration = configurator.first
+    check_settings(settings)
     look_up(settings)
     for name, path in _files_to_make(settings):
         if not os.path.isdir((configurator.folder / path).parent):
@@ -68,7 +69,7 @@ def _shown(settings: Settings, name: str) -> str:
 
 def _import_in_child(releases: Releases) -> None:
     load = releases.pin(1).load
-    pid, ours = releases.spawn(1, "supervisor.worker.check")
+    pid, ours = releases.spawn(1, "supervisor.assembly.check")
     with ours:
         ours.settimeout(load.settings.startup_timeout)
         channel = BlockingChannel(ours, FromChild)

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
+import msgspec
+
+from supervisor.assembly.status import Status
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.control import AskStatus, ControlReply, Outcome, Progress, StatusReport
 from supervisor.ipc.control_path import SERVICES, discover, folders_in, why_unsafe
 from supervisor.ipc.framing import Message
-from supervisor.ipc.status import Status
 
 _ANSWER_TIMEOUT = 10.0
 
@@ -44,7 +46,7 @@ class Client:
 
     def status(self) -> Status:
         report: StatusReport = self._ask(AskStatus(), print)
-        return report.status
+        return msgspec.convert(report.status, Status)
 
     def carry_out(self, request: Message, on_progress: Callable[[str], object]) -> str:
         """Wait for the outcome, for as long as the master's own timeouts let it take."""

@@ -9,9 +9,9 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, overload
 
+from supervisor.assembly.status import Status
 from supervisor.ipc import control
 from supervisor.ipc.framing import Message
-from supervisor.ipc.status import Status
 from supervisor.server import messages as hosting
 from supervisor.server.client import Client, ControlError
 from supervisor.server.events import Event

@@ -9,6 +9,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
+from supervisor.assembly import children
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.messages import PROTOCOL, Hello
 from supervisor.server.messages import ForkTemplate
@@ -58,9 +59,9 @@ def run(sock: socket.socket, app: object, settings: Settings) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_BLOCK, CHILD_SIGNALS)
         kernel.set_title(f"supervisor: fork server {settings.app}")
         setattr(sys.modules["__main__"], settings.app.partition(":")[2], app)
-        assume_identity(settings)
+        assume_identity(settings, os.environ)
         kernel.die_with_parent()
-        code = template.main(_fork_on_request(BlockingChannel(sock, ForkTemplate)))
+        code = children.main(_fork_on_request(BlockingChannel(sock, ForkTemplate)))
     except (EOFError, ConnectionError, StartupError):
         pass  # The master has gone, or is about to give the same reason.
     except BaseException:
@@ -74,7 +75,7 @@ def _fork_on_request(channel: BlockingChannel) -> int:
     """Returns only in a new template, with its channel."""
     while True:
         request: ForkTemplate = channel.receive()
-        (descriptor,) = channel.take_descriptors()
+        descriptor = channel.take_descriptors()["channel"]
         if fork_orphan():
             channel.send(Hello(PROTOCOL, os.getpid()))
             channel.socket.close()

@@ -1,23 +1,21 @@
 """The master's side of embedding: keeps the host informed, and ends with it."""
 
-import asyncio
 import os
 import socket
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from supervisor.assembly.startup import run_master
+from supervisor.assembly.startup import HostProgram, run_master
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.channel import Channel
-from supervisor.ipc.framing import encode_frame
 from supervisor.ipc.messages import Hello
-from supervisor.master.announcer import Announcer
-from supervisor.master.children import Children
+from supervisor.master.child import ChildProcess
+from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle import actions, events
-from supervisor.master.lifecycle.fleet import Fleet
-from supervisor.master.lifecycle.records import Child, State
-from supervisor.server import events as notices
+from supervisor.master.lifecycle.records import WORKER, Child, State
+from supervisor.master.main import Master
+from supervisor.observe.stalls.in_master import Stalled
+from supervisor.server import events as host_events
 from supervisor.server import messages as hosting
 from supervisor.settings import StartupError
 
@@ -30,7 +28,7 @@ def serve_host(descriptor: int) -> None:
     with suppress(EOFError, ConnectionError):
         host = Embedding(descriptor)
         try:
-            run_master(host.launch.arguments, host)
+            run_master(host.launch.arguments, host.program)
         except StartupError as error:
             host.end(str(error))
         else:
@@ -42,40 +40,34 @@ def _channel(descriptor: int, expected: object) -> BlockingChannel:
     return BlockingChannel(socket.socket(fileno=descriptor), expected)
 
 
-class Embedding:
+class Embedding(MasterHalf):
     def __init__(self, descriptor: int) -> None:
         self._link = _channel(descriptor, hosting.Launch)
         self.launch: hosting.Launch = self._link.receive()
         self._fork_server = (
             None if self.launch.fork_server is None else _channel(self.launch.fork_server, Hello)
         )
-        self.fork_template = self._fork_template if self._fork_server else None
         self._channel: Channel | None = None
         self._pids: dict[int, int] = {}
         self._is_abandoned = False
         self._dropped = 0
-        self.service_pid = self.launch.host if self.launch.speaks_for_host else None
+        service_pid = self.launch.host if self.launch.speaks_for_host else None
+        fork_template = self._fork_template if self._fork_server else None
+        self.program = HostProgram(service_pid, self.launch.import_path, fork_template, self.attach)
 
-    def attach(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        fleet: Fleet,
-        children: Children,
-        announcer: Announcer,
-        report: Callable[[events.LifecycleEvent], None],
-    ) -> None:
-        self._fleet = fleet
-        self._children = children
-        self._announcer = announcer
-        self._report = report
-        self._channel = Channel(loop, self._link.socket, hosting.Halt, self._halt, self._abandon)
-        self._channel.on_drained = self._own_up
-
-    def bound(self, addresses: list[str], control: str | None) -> None:
-        self._send(hosting.Bound(addresses, control))
+    def attach(self, master: Master) -> MasterHalf:
+        self._fleet = master.lifecycle.fleet
+        self._children = master.children
+        self._announcer = master.announcer
+        self._report = master.handle
+        self._channel = Channel(master.loop, self._link.socket, self._abandon)
+        self._channel.listen(hosting.Halt, lambda order: self._report(events.StopAsked(order.at_once)))
+        self._channel.on_drained = self._tell_of_dropped
+        control = master.control_file
+        self._send(hosting.Bound(master.listeners.addresses, control.path if control else None))
+        return self
 
     def observe(self, event: events.LifecycleEvent) -> None:
-        """Before the lifecycle has seen it."""
         # A process that the host forked may hold the channel open. The death signal would not do: it
         # follows one thread of the host, and would leave no time to remove the socket files.
         if isinstance(event, events.Sampled) and os.getppid() != self.launch.host:
@@ -90,29 +82,31 @@ class Embedding:
                 if worker and worker.slot:
                     expected = worker.state is State.DRAINING and is_clean
                     self._tell(
-                        notices.WorkerExited(worker.slot.number, pid, worker.release.number, cause, expected)
+                        host_events.WorkerExited(
+                            worker.slot.number, pid, worker.release.number, cause, expected
+                        )
                     )
-            case events.Stalled(child, seconds, request, place) if worker and worker.slot:
+            case Stalled(child, seconds, request, place) if worker and worker.slot:
                 self._tell(
-                    notices.WorkerStalled(worker.slot.number, self._pids[child], seconds, request, place)
+                    host_events.WorkerStalled(worker.slot.number, self._pids[child], seconds, request, place)
                 )
 
-    def perform(self, action: actions.Action) -> None:
+    def perform(self, action: actions.Action, child: ChildProcess | None) -> None:
         current = self._fleet.current
         match action:
-            case actions.Promote(child) if (worker := self._worker(child)) and worker.slot:
-                self._tell(notices.WorkerReady(worker.slot.number, self._pids[child], worker.release.number))
+            case actions.Promote() if child and child.role is WORKER and child.slot is not None:
+                self._tell(host_events.WorkerReady(child.slot, self._pids[child.id], child.release))
             case actions.Started():
                 self._send(hosting.Serving())
             case actions.ReloadEnded(True) if current and current.number > 1:
-                self._announcer.after(partial(self._tell, notices.ReloadFinished(current.number)))
+                self._announcer.after(partial(self._tell, host_events.ReloadFinished(current.number)))
             case actions.ReloadEnded(False, text) if current or self._fleet.settings.reload:
-                # Or it could overtake the news of the reload before it.
-                self._announcer.after(partial(self._tell, notices.ReloadFailed(text)))
+                # This waits its turn too, or it could overtake the news of the reload before it.
+                self._announcer.after(partial(self._tell, host_events.ReloadFailed(text)))
 
     def _worker(self, child: int) -> Child | None:
         found = self._fleet.children.get(child)
-        return found if found and not found.in_pool else None
+        return found if found and found.role is WORKER else None
 
     def _fork_template(self, channel: int, environment: dict[str, str]) -> int:
         """Returns the pid. The wait is that of a fork, like the wait in a spawn."""
@@ -120,7 +114,7 @@ class Embedding:
         request = hosting.ForkTemplate({os.fsencode(k): os.fsencode(v) for k, v in environment.items()})
         try:
             self._fork_server.socket.settimeout(_FORK_TIMEOUT)
-            socket.send_fds(self._fork_server.socket, [encode_frame([request])], [channel])
+            self._fork_server.send_descriptors(request, {"channel": channel})
             hello: Hello = self._fork_server.receive()
         except (OSError, EOFError):
             self._fork_server.socket.close()  # A late answer would be taken for the next one.
@@ -132,25 +126,22 @@ class Embedding:
         if self._channel:
             self._channel.finish(_LAST_WRITE)
 
-    def _halt(self, order: hosting.Halt) -> None:
-        self._report(events.StopAsked(order.at_once))
-
     def _abandon(self) -> None:
         if not self._is_abandoned:
             self._is_abandoned = True
             self._report(events.StopAsked(at_once=True))
 
-    def _tell(self, event: notices.AnyEvent) -> None:
+    def _tell(self, event: host_events.AnyEvent) -> None:
         if self._channel and self._channel.backlog > _MAX_BACKLOG:
             self._dropped += 1
         else:
-            self._own_up()
+            self._tell_of_dropped()
             self._send(hosting.Happened(event))
 
-    def _own_up(self) -> None:
+    def _tell_of_dropped(self) -> None:
         if dropped := self._dropped:
             self._dropped = 0
-            self._send(hosting.Happened(notices.EventsDropped(dropped)))
+            self._send(hosting.Happened(host_events.EventsDropped(dropped)))
 
     def _send(self, message: hosting.ToHost) -> None:
         if self._channel:

@@ -3,6 +3,7 @@
 import grp
 import os
 import pwd
+from collections.abc import MutableMapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -44,8 +45,8 @@ def _number(kind: str, text: str) -> int:
     return int(text)
 
 
-def assume_identity(settings: Settings) -> None:
-    """For good. This clears the death signal, so ask for that afterwards."""
+def assume_identity(settings: Settings, environment: MutableMapping[str, str]) -> None:
+    """Become the user for good, and name it in `environment`. This clears the death signal."""
     if settings.umask:
         os.umask(int(settings.umask, 8))
     if not (identity := look_up(settings)):
@@ -64,4 +65,4 @@ def assume_identity(settings: Settings) -> None:
     if settings.user is not None:
         # Libraries look in HOME for their files, and fail on a folder that they may not read.
         name, home = (account.pw_name, account.pw_dir) if account else (str(uid), "/")
-        os.environ.update(USER=name, LOGNAME=name, HOME=home)
+        environment.update({"USER": name, "LOGNAME": name, "HOME": home})

@@ -7,7 +7,6 @@ import time
 from contextlib import closing, suppress
 
 from supervisor.ipc.blocking import BlockingChannel
-from supervisor.ipc.framing import encode_frame
 from supervisor.ipc.messages import Fork, Load
 from supervisor.system import kernel
 from supervisor.system.descriptors import Anchor
@@ -15,13 +14,13 @@ from supervisor.system.descriptors import Anchor
 _SPARE_DELAY = 0.5
 
 
-def fork_on_request(channel: BlockingChannel, load: Load) -> list[int]:
+def fork_on_request(channel: BlockingChannel, load: Load) -> dict[str, int]:
     """Returns only in a new worker, with its descriptors. Raises EOFError when there is no more to do."""
     with closing(Anchor(channel.socket)) as anchor:
         return _fork_on_request(channel, anchor, load)
 
 
-def _fork_on_request(channel: BlockingChannel, anchor: Anchor, load: Load) -> list[int]:
+def _fork_on_request(channel: BlockingChannel, anchor: Anchor, load: Load) -> dict[str, int]:
     spare: socket.socket | None = None
     while True:
         # With the app loaded, forking is half the time that a crash costs, so one fork is done ahead.
@@ -34,16 +33,16 @@ def _fork_on_request(channel: BlockingChannel, anchor: Anchor, load: Load) -> li
                         anchor.close()
                         return _wait_as_spare(far_end, load)
         descriptors = _await_request(channel)
-        is_placed = spare is not None and _hand_over(spare, descriptors)
+        is_placed = spare is not None and _give_to_spare(spare, descriptors)
         spare = None
         # If a fork fails, the master sees the worker's channel close.
         if not is_placed and _fork(channel):
             return descriptors
-        for descriptor in descriptors:
+        for descriptor in descriptors.values():
             os.close(descriptor)
 
 
-def _wait_as_spare(sock: socket.socket, load: Load) -> list[int]:
+def _wait_as_spare(sock: socket.socket, load: Load) -> dict[str, int]:
     kernel.set_title(f"supervisor: spare {load.release} {load.settings.app}")
     try:
         return _await_request(BlockingChannel(sock, Fork))
@@ -57,14 +56,15 @@ def _is_asked_within(channel: BlockingChannel, seconds: float) -> bool:
     return bool(poller.poll(seconds * 1000))
 
 
-def _await_request(channel: BlockingChannel) -> list[int]:
+def _await_request(channel: BlockingChannel) -> dict[str, int]:
     channel.receive()
     return channel.take_descriptors()
 
 
-def _hand_over(spare: socket.socket, descriptors: list[int]) -> bool:
-    with spare, suppress(OSError):  # It has been killed.
-        return bool(socket.send_fds(spare, [encode_frame([Fork()])], descriptors))
+def _give_to_spare(spare: socket.socket, descriptors: dict[str, int]) -> bool:
+    with spare, suppress(OSError):  # The spare may have been killed.
+        BlockingChannel(spare, Fork).send_descriptors(Fork(), descriptors)
+        return True
     return False
 
 

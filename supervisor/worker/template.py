@@ -7,11 +7,10 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
 
 from supervisor.ipc.blocking import BlockingChannel
-from supervisor.ipc.messages import PROTOCOL, TEMPLATE_CHANNEL, Failed, FromMaster, Hello, Load, Log, Ready
-from supervisor.observe.logs.in_worker.app_logging import route_server_logs
+from supervisor.ipc.framing import Message
+from supervisor.ipc.messages import PROTOCOL, Assign, Failed, FromMaster, Hello, Load, Ready
 from supervisor.settings import Settings, StartupError
 from supervisor.system import kernel
 from supervisor.system.signals import GROUP_SIGNALS
@@ -19,10 +18,14 @@ from supervisor.worker import stacks
 from supervisor.worker.app import bytecode, fork_safety, loading
 from supervisor.worker.connections import intake
 from supervisor.worker.forking import fork_on_request
-from supervisor.worker.service import run_worker
 
 
-def main(descriptor: int = TEMPLATE_CHANNEL) -> int:
+def main(
+    descriptor: int,
+    set_up_logs: Callable[[Settings, Callable[[Message], None]], None],
+    become: Callable[[BlockingChannel, Load, Assign, object | None], int],
+) -> int:
+    """Returns only in a forked child, with the exit code that `become` gives."""
     kernel.die_with_parent()
     kernel.keep_thread_pools_working()
     # The master ends this group as a whole, and no terminal can stop it for reading or writing.
@@ -33,35 +36,25 @@ def main(descriptor: int = TEMPLATE_CHANNEL) -> int:
     try:
         channel = greet(descriptor)
         load: Load = channel.receive()
-        stacks.answer_on(*channel.take_descriptors())
+        stacks.answer_on(channel.take_descriptors()["stack pipe"])
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         kernel.set_title(f"supervisor: template {load.release} {load.settings.app}")
         try:
-            preloaded = prepare(load, lambda text: channel.send(Log(text)))
+            preloaded = prepare(load, lambda: set_up_logs(load.settings, channel.send))
         except BaseException as error:
-            _fail(channel, error)
+            channel.send(Failed(loading.describe_failure(error)))
+            flush_streams()
+            os._exit(1)
         channel.send(Ready())
-        flush_streams()  # Or each worker would print it again.
-        worker_channel, stack_pipe = fork_on_request(channel, load)
-
-        stacks.answer_on(stack_pipe)
-        channel = greet(worker_channel)
+        flush_streams()  # Each worker would otherwise print again what the buffers hold.
+        descriptors = fork_on_request(channel, load)
+        stacks.answer_on(descriptors["stack pipe"])
+        channel = greet(descriptors["channel"])
         assignment = channel.receive()
-        if not load.settings.preload:
-            try:
-                configure_logging(load.settings)
-            except StartupError as error:
-                _fail(channel, error)
     except (EOFError, ConnectionError):
         # No exit handlers: those of a preloaded app would clean up what workers still use.
         os._exit(0)
-    return run_worker(channel, load, assignment, preloaded)
-
-
-def _fail(channel: BlockingChannel, error: BaseException) -> NoReturn:
-    channel.send(Failed(loading.describe_failure(error)))
-    flush_streams()
-    os._exit(1)
+    return become(channel, load, assignment, preloaded)
 
 
 def greet(descriptor: int) -> BlockingChannel:
@@ -71,7 +64,7 @@ def greet(descriptor: int) -> BlockingChannel:
     return channel
 
 
-def prepare(load: Load, write_log: Callable[[str], None]) -> object | None:
+def prepare(load: Load, before_import: Callable[[], None]) -> object | None:
     """Returns the app, if it is to be preloaded."""
     try:
         os.chdir(load.working_directory)
@@ -88,17 +81,8 @@ def prepare(load: Load, write_log: Callable[[str], None]) -> object | None:
     if not load.settings.preload:
         return None
     with fork_safety.checked():
-        configure_logging(load.settings)
-        route_server_logs("template", load.settings, write_log)
+        before_import()
         return loading.import_target(load).target
-
-
-def configure_logging(settings: Settings) -> None:
-    """Just before the app's import, in the same process: a handler may hold a thread or a connection."""
-    if settings.log_config:
-        from supervisor.observe.logs.in_worker.log_config import apply_log_config
-
-        apply_log_config(settings.log_config)
 
 
 def flush_streams() -> None:

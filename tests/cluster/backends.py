@@ -13,6 +13,7 @@ from supervisor import cluster
 from supervisor.cluster.in_worker.current import current_link
 from supervisor.cluster.in_worker.loops import run_on
 from supervisor.cluster.messages import RedisConfig
+from supervisor.throttle.rate_limit.in_worker.middleware import share_rate_limits
 from tests.support.server import wait_until
 
 BOTH = ["master", pytest.param("redis", marks=pytest.mark.outside)]
@@ -75,8 +76,9 @@ def redis_server(folder):
 def move_to_redis(url, *, namespace="test", lease=10.0, rate_limit_memory=1024**2):
     """Inside cluster.local(), switch to Redis as a worker does."""
     link = current_link()
-    run_on(link.loop, link.use_redis, RedisConfig(url, namespace, lease, rate_limit_memory))
+    run_on(link.loop, link.use_redis, RedisConfig(url, namespace, lease))
     wait_until(lambda: link.redis)
+    share_rate_limits(link, rate_limit_memory)
 
 
 @pytest.fixture(params=BOTH)

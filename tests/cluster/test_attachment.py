@@ -44,5 +44,7 @@ async def test_the_end_of_local_ends_what_waits():
 
 
 def test_the_redis_package_is_imported_only_when_used():
-    code = "import sys, supervisor.worker.template, supervisor.master.main; print('redis' in sys.modules)"
+    code = (
+        "import sys, supervisor.assembly.children, supervisor.assembly.master; print('redis' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

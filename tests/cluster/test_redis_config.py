@@ -3,7 +3,7 @@ import importlib.util
 
 import pytest
 
-from supervisor.cluster.in_master.hub import Hub
+from supervisor.cluster.in_master.engine import Engine
 from supervisor.cluster.redis_config import check_settings
 from supervisor.settings import Settings, StartupError
 
@@ -37,4 +37,5 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
 async def test_status_shows_no_password():
     settings = Settings(app="a:b", state="rediss://user:hunter2@127.0.0.1:6380/2?password=hunter2")
     check_settings(settings)
-    assert Hub(asyncio.get_running_loop(), settings).summary().backend == "rediss://127.0.0.1:6380/2"
+    Engine(asyncio.get_running_loop(), settings, []).add_status(status := {})
+    assert status["shared_state"]["backend"] == "rediss://127.0.0.1:6380/2"

@@ -7,7 +7,7 @@ import pytest
 
 from supervisor.ipc import framing
 from supervisor.ipc.channel import Channel
-from supervisor.ipc.messages import FromChild, Log
+from supervisor.observe.logs.messages import Log
 
 
 @pytest.fixture
@@ -20,9 +20,8 @@ async def pair():
         received.put_nowait(message.text)
 
     near, far = socket.socketpair()
-    ends = [
-        Channel(loop, each, FromChild, take, lambda: received.put_nowait("closed")) for each in (near, far)
-    ]
+    ends = [Channel(loop, each, lambda: received.put_nowait("closed")) for each in (near, far)]
+    ends[1].listen(Log, take)
     yield ends[0], received
     for each in ends:
         each.close()

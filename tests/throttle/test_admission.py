@@ -7,8 +7,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from supervisor import cluster, throttle
-from supervisor.cluster import messages as wire
 from supervisor.throttle.admission import filters
+from supervisor.throttle.admission import messages as wire
 from supervisor.throttle.admission.in_master import Admissions
 from supervisor.throttle.admission.in_worker import recent_users
 from tests.cluster.backends import eventually

@@ -1,17 +1,17 @@
 """One process's part in the shared state: its requests, and the locks and subscriptions it has open."""
 
+import asyncio
 import enum
 from collections import deque
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from supervisor.cluster import messages as wire
-from supervisor.cluster.in_master.pacer import REPLY_BACKLOG, Pacer
+from supervisor.cluster.in_master.locks import Locks
+from supervisor.cluster.in_master.notes import Notes
+from supervisor.cluster.in_master.pacer import REPLY_BACKLOG, Handlers, Pacer
+from supervisor.cluster.in_master.values import Values
 from supervisor.ipc.channel import Channel
-
-if TYPE_CHECKING:
-    from supervisor.cluster.in_master.engine import Engine
 
 _DELIVERY_BACKLOG = 16 * 1024**2
 _DELIVERY_WEIGHT = 128
@@ -29,6 +29,19 @@ class Registration(msgspec.Struct, eq=False, gc=False):
         self.member.channel.send(wire.Granted(self.id, token))
 
 
+class Store:
+    """All that the members share."""
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, values: Values, redis: wire.RedisConfig | None
+    ) -> None:
+        self.loop, self.values, self.redis = loop, values, redis
+        self.notes = Notes()
+        self.locks: Locks[Registration] = Locks(Registration.grant)
+        self.topics: dict[str, set[Registration]] = {}
+        self.members: dict[Channel, Member] = {}
+
+
 class _Phase(enum.IntEnum):
     """When workers share a slot, the one in the highest phase gets its messages."""
 
@@ -38,9 +51,11 @@ class _Phase(enum.IntEnum):
 
 
 class Member:
-    def __init__(self, engine: "Engine", channel: Channel, slot: int | None, release: int | None) -> None:
+    def __init__(
+        self, store: Store, channel: Channel, slot: int | None, release: int | None, further: Handlers
+    ) -> None:
         self.channel = channel
-        self._engine = engine
+        self._store = store
         self._slot = slot
         self._release = release
         self._phase = _Phase.STARTING
@@ -50,36 +65,28 @@ class Member:
         self._held: deque[wire.Delivery | wire.Ended] = deque()
         """What a peer that lags has yet to get. In the channel, each reply would wait behind all of it."""
         self._held_weight = 0
-        self._pacer = Pacer(
-            engine.loop,
-            channel,
-            {
-                wire.Get: engine.values.get,
-                wire.GetMany: engine.values.get_many,
-                wire.Put: engine.values.put,
-                wire.Swap: engine.values.swap,
-                wire.Incr: engine.values.incr,
-                wire.Delete: engine.values.delete,
-                wire.ListKeys: engine.values.list_keys,
-                wire.Hit: engine.rates.hit,
-                wire.ReadNote: self._read_note,
-                wire.WriteNote: self._write_note,
-                wire.Acquire: self._acquire,
-                wire.Subscribe: self._subscribe,
-                wire.Abandon: lambda request, _: self._end_registration(request.registration),
-                wire.Publish: self._publish,
-                wire.Introduce: self._introduce,
-                wire.Locate: self._locate,
-                wire.AskBackend: lambda *_: engine.redis,
-                wire.Remember: engine.admissions.remember,
-                wire.SetSwitch: engine.admissions.set_switch,
-                wire.LeadMerging: lambda _, now: engine.admissions.lead_merging(self, now),
-                wire.AdoptKey: engine.admissions.adopt_key,
-                wire.MergeFilter: engine.admissions.merge,
-            },
-        )
-        self.handle = self._pacer.handle
-        channel.on_drained = lambda: engine.loop.call_soon(self._take_turns)
+        handlers: Handlers = {
+            wire.Get: store.values.get,
+            wire.GetMany: store.values.get_many,
+            wire.Put: store.values.put,
+            wire.Swap: store.values.swap,
+            wire.Incr: store.values.incr,
+            wire.Delete: store.values.delete,
+            wire.ListKeys: store.values.list_keys,
+            wire.ReadNote: self._read_note,
+            wire.WriteNote: self._write_note,
+            wire.Acquire: self._acquire,
+            wire.Subscribe: self._subscribe,
+            wire.Abandon: lambda request, _: self._end_registration(request.registration),
+            wire.Publish: self._publish,
+            wire.Introduce: self._introduce,
+            wire.Locate: self._locate,
+            wire.AskBackend: lambda *_: store.redis,
+            **further,
+        }
+        self._pacer = Pacer(store.loop, channel, handlers)
+        store.members[channel] = self
+        channel.on_drained = lambda: store.loop.call_soon(self._take_turns)
 
     def serve(self) -> None:
         self._phase = _Phase.SERVING
@@ -90,33 +97,32 @@ class Member:
 
     def leave(self) -> None:
         """The process has exited, so nothing that it held is in use. Closes the channel."""
-        self._engine.members.discard(self)
-        self._engine.admissions.leave(self)
+        self._store.members.pop(self.channel, None)
         self._held.clear()
         self._pacer.finish_with(wire.Abandon(0, registration) for registration in self._registrations)
 
     def _read_note(self, request: wire.ReadNote, now: int) -> str | None:
-        return self._engine.notes.read(self._release if request.per_release else None, request.name)
+        return self._store.notes.read(self._release if request.per_release else None, request.name)
 
     def _write_note(self, request: wire.WriteNote, now: int) -> None:
         release = self._release if request.per_release else None
-        self._engine.notes.write(release, request.name, request.failure)
+        self._store.notes.write(release, request.name, request.failure)
 
     def _acquire(self, request: wire.Acquire, now: int) -> int | None:
         registration = self._open_registration(request.id, request.name, is_subscription=False)
-        token = self._engine.locks.try_acquire(request.name, request.limit)
+        token = self._store.locks.try_acquire(request.name, request.limit)
         if token is None and request.wait:
-            self._engine.locks.enqueue(request.name, request.limit, registration)
+            self._store.locks.enqueue(request.name, request.limit, registration)
         elif token is None:
             del self._registrations[registration.id]
         return token
 
     def _subscribe(self, request: wire.Subscribe, now: int) -> None:
         registration = self._open_registration(request.id, request.topic, is_subscription=True)
-        self._engine.topics.setdefault(request.topic, set()).add(registration)
+        self._store.topics.setdefault(request.topic, set()).add(registration)
 
     def _publish(self, request: wire.Publish, now: int) -> int:
-        subscribers = self._engine.topics.get(request.topic, ())
+        subscribers = self._store.topics.get(request.topic, ())
         for registration in tuple(subscribers):
             registration.member._deliver(
                 wire.Delivery(registration.id, request.payload), len(subscribers) > 1
@@ -135,7 +141,7 @@ class Member:
             self.channel.send(delivery, len(delivery.payload))
             if is_broadcast:
                 self._is_in_burst = True
-                self._engine.loop.call_later(_BURST_SECONDS, self._end_burst)
+                self._store.loop.call_later(_BURST_SECONDS, self._end_burst)
 
     def _hold(self, delivery: wire.Delivery) -> None:
         # Replies now wait for an empty channel too, or a steady flow of them would starve these.
@@ -176,7 +182,7 @@ class Member:
         self._worker_id = request.worker_id
 
     def _locate(self, request: wire.Locate, now: int) -> str | None:
-        in_slot = [member for member in self._engine.members if member._slot == request.slot]
+        in_slot = [member for member in self._store.members.values() if member._slot == request.slot]
         if not in_slot:
             return None
         return max(in_slot, key=lambda member: (member._phase, member._release or 0))._worker_id
@@ -195,9 +201,9 @@ class Member:
         if (registration := self._registrations.pop(registration_id, None)) is None:
             return
         if registration.is_subscription:
-            subscribers = self._engine.topics[registration.name]
+            subscribers = self._store.topics[registration.name]
             subscribers.remove(registration)
             if not subscribers:
-                del self._engine.topics[registration.name]
+                del self._store.topics[registration.name]
         else:
-            self._engine.locks.leave(registration.name, registration)
+            self._store.locks.leave(registration.name, registration)

@@ -4,14 +4,15 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from operator import or_
 from time import monotonic_ns
 from typing import Any
 
-from supervisor.cluster.in_master.table import Postponed
+from supervisor.cluster.in_master.table import SLICE_NS, Postponed
 from supervisor.cluster.messages import MAX_BATCH_SIZE, ClusterMessage, Done, Refused, StoreError
 from supervisor.ipc.channel import Channel
 
-SLICE_NS = 1_000_000
 REPLY_BACKLOG = 1024**2
 
 _log = logging.getLogger("supervisor")
@@ -30,8 +31,9 @@ class Pacer:
         self._paused = self._is_finishing = False
         self.most_backlog = REPLY_BACKLOG
         """Above this, requests wait until the owner calls `take_turn`."""
+        channel.listen(reduce(or_, handlers), self._handle)
 
-    def handle(self, request: ClusterMessage) -> None:
+    def _handle(self, request: ClusterMessage) -> None:
         if self._inbox or not self._try_to_answer(request):
             self._inbox.append(request)
             self._schedule_turn()

@@ -1,13 +1,18 @@
 """Keys and values within a memory budget, with expiry and with eviction of what is marked as cache."""
 
+import asyncio
 import itertools
 from collections.abc import Iterable
+from time import monotonic_ns
 
 import msgspec
 
 from supervisor.cluster.in_master.sorted_map import SortedMap
 from supervisor.cluster.messages import StoreError
 
+SLICE_NS = 1_000_000
+"""The longest that one piece of work may hold the master's loop."""
+_SWEEP_INTERVAL = 1.0
 # What CPython spends beside the bytes of a key and its value, and on a place in an index.
 _ENTRY_COST = 200
 _INDEX_COST = 100
@@ -123,6 +128,13 @@ class Table:
                 break
             self.remove(key)
         return self.count < count
+
+    def keep_sweeping(self, loop: asyncio.AbstractEventLoop) -> None:
+        """From now on, remove expired entries even if nobody asks for them."""
+        slice_end = monotonic_ns() + SLICE_NS
+        while (has_more := self.remove_expired(now := monotonic_ns())) and now < slice_end:
+            pass
+        loop.call_later(0 if has_more else _SWEEP_INTERVAL, self.keep_sweeping, loop)
 
     def _mark_used(self, key: str, entry: Entry) -> None:
         entry.last_use = next(self._serials)

@@ -7,7 +7,9 @@ class WorkerIdentity:
     @property
     def slot(self) -> int:
         """A small number that a worker's replacement inherits. During a reload, both have it."""
-        return current_link().slot
+        link = current_link()
+        # Other roles count down from -1, so that `if cluster.worker.slot == 0` holds in one process only.
+        return link.slot if link.role == "worker" else -1 - link.slot
 
     @property
     def id(self) -> str:

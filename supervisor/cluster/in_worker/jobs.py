@@ -12,9 +12,9 @@ from typing import Self
 from supervisor.cluster.errors import ClusterError, OnceFailed, describe
 from supervisor.cluster.in_worker.arguments import checked_name
 from supervisor.cluster.in_worker.current import current_link
-from supervisor.cluster.in_worker.link import Link, next_id
+from supervisor.cluster.in_worker.link import Link
 from supervisor.cluster.in_worker.locks import Semaphore
-from supervisor.cluster.messages import ReadNote, WriteNote
+from supervisor.cluster.messages import ReadNote, WriteNote, next_id
 
 _SUCCESS = ""
 _UNFINISHED = "the worker that ran it died or was stopped"

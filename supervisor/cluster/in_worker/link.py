@@ -1,7 +1,6 @@
 """A process's connection to its back end: matches replies to requests and events to registrations."""
 
 import asyncio
-import itertools
 import os
 import threading
 from asyncio import get_running_loop
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from supervisor.cluster import messages as wire
 from supervisor.cluster.errors import BY_REASON, LimitExceeded, OutcomeUnknown, Unavailable
 from supervisor.cluster.in_worker.loops import Latch, fail, resolve, run_on
-from supervisor.cluster.messages import Done
+from supervisor.cluster.messages import Done, next_id
 from supervisor.ipc.channel import Channel
 
 if TYPE_CHECKING:
@@ -24,24 +23,21 @@ _REPLY_TIMEOUT = 10
 
 Listener = Callable[[Any], None]
 
-next_id = itertools.count(1).__next__
-
 
 class Link:
-    """Lives on one loop, and takes calls from any. The owner of `channel` passes its messages to `handle`."""
+    """Lives on one loop, and takes calls from any."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, channel: Channel, slot: int = 0) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, channel: Channel) -> None:
         self.loop = loop
         self.thread = threading.get_ident()
-        self.slot = slot
-        self.release = 0
+        self.role, self.slot, self.release = "worker", 0, 0
         self.ready_path: str | None = None
         self.worker_id = f"{os.uname().nodename}:{os.getpid()}:{os.urandom(4).hex()}"
         self.serving = Latch()
         self.draining = Latch()
         self.closed = False
-        self.shared_memory: int | None = None
-        """A descriptor, which `close` closes."""
+        self.companions: dict[type, Any] = {}
+        """What other features keep for as long as this link lasts, by its type."""
         self.redis: RedisBackend | None = None
         self._backend: Channel | RedisBackend = channel
         self._channel = channel
@@ -49,6 +45,7 @@ class Link:
         self._listeners: dict[int, tuple[asyncio.AbstractEventLoop, Listener]] = {}
         self._ids_by_second: deque[int] = deque(maxlen=_REPLY_TIMEOUT + 1)
         self._watchdog = loop.call_later(1, self._fail_overdue)
+        channel.listen(wire.ClusterReply, self.handle)
 
     def is_trial(self, path: str) -> bool:
         """Whether a request is the worker's own --ready-path check, which comes before any client's."""
@@ -140,9 +137,6 @@ class Link:
                 await self.redis.close()
         finally:
             self.disconnect()
-            if self.shared_memory is not None:
-                os.close(self.shared_memory)
-                self.shared_memory = None
 
     def _fail(self, request: int, error: Exception) -> None:
         if future := self._pending.pop(request, None):

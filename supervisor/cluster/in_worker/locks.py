@@ -7,9 +7,8 @@ from contextlib import suppress
 from supervisor.cluster.errors import BY_REASON, LeaseLost, Unavailable, WaitTimeout
 from supervisor.cluster.in_worker.arguments import checked_integer, checked_name, checked_seconds
 from supervisor.cluster.in_worker.current import current_link
-from supervisor.cluster.in_worker.link import next_id
 from supervisor.cluster.in_worker.loops import fail, resolve
-from supervisor.cluster.messages import Acquire, Ended, Granted
+from supervisor.cluster.messages import Acquire, Ended, Granted, next_id
 
 DEFAULT_TIMEOUT = 30.0
 

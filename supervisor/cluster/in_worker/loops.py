@@ -8,7 +8,7 @@ from typing import Any
 from supervisor.system.asyncio_internals import running_loop
 
 BACKEND_TASK = "supervisor cluster"
-"""The name of each task of the Redis back end, which a worker must spare when it cancels the app's."""
+"""The name of the Redis back end's tasks. A worker that ends spares those named "supervisor ..."."""
 
 
 def run_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:

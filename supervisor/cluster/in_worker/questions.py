@@ -13,9 +13,9 @@ from supervisor.cluster.errors import AskFailed, ClusterError, WaitTimeout, desc
 from supervisor.cluster.in_worker.arguments import checked_integer, checked_name, checked_seconds
 from supervisor.cluster.in_worker.codec import decode, encode
 from supervisor.cluster.in_worker.current import current_link
-from supervisor.cluster.in_worker.link import Link, next_id
+from supervisor.cluster.in_worker.link import Link
 from supervisor.cluster.in_worker.topics import DEFAULT_BUFFER, Subscription, send
-from supervisor.cluster.messages import Introduce, Locate
+from supervisor.cluster.messages import Introduce, Locate, next_id
 
 _PROBE_INTERVAL = 0.25
 _RESUBSCRIBE_DELAY = 0.25

@@ -7,17 +7,15 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from supervisor.cluster.in_worker.link import Link, next_id
-from supervisor.cluster.messages import AskBackend, ClusterReply, RedisConfig
+from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.messages import AskBackend, RedisConfig, next_id
 from supervisor.ipc.channel import Channel
 
 
-def link_over(loop: asyncio.AbstractEventLoop, sock: socket.socket, slot: int = 0) -> tuple[Link, Channel]:
+def link_over(loop: asyncio.AbstractEventLoop, sock: socket.socket) -> tuple[Link, Channel]:
     """For a socket that carries nothing else."""
-    channel = Channel(
-        loop, sock, ClusterReply, lambda message: link.handle(message), lambda: link.disconnect()
-    )
-    link: Link = Link(loop, channel, slot)
+    channel = Channel(loop, sock, lambda: link.disconnect())
+    link: Link = Link(loop, channel)
     return link, channel
 
 

@@ -9,8 +9,8 @@ from supervisor.cluster.errors import LimitExceeded, WrongType
 from supervisor.cluster.in_worker.arguments import checked_integer, checked_name, checked_ttl
 from supervisor.cluster.in_worker.codec import decode, encode
 from supervisor.cluster.in_worker.current import current_link
-from supervisor.cluster.in_worker.link import Link, next_id
-from supervisor.cluster.messages import COUNTER_MIN, MAX_BATCH_KEYS, MAX_BATCH_SIZE, Get, Incr
+from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.messages import COUNTER_MIN, MAX_BATCH_KEYS, MAX_BATCH_SIZE, Get, Incr, next_id
 
 _SWAP_ATTEMPTS = 8
 

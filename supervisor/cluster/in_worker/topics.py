@@ -9,8 +9,8 @@ from supervisor.cluster.errors import BY_REASON, SubscriberOverflow
 from supervisor.cluster.in_worker.arguments import checked_integer, checked_name
 from supervisor.cluster.in_worker.codec import decode, encode
 from supervisor.cluster.in_worker.current import current_link
-from supervisor.cluster.in_worker.link import Link, next_id
-from supervisor.cluster.messages import Delivery, Ended, Publish, Subscribe
+from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.messages import Delivery, Ended, Publish, Subscribe, next_id
 from supervisor.protocols.waiters import Waiters
 
 DEFAULT_BUFFER = 10_000

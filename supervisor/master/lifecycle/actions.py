@@ -4,6 +4,8 @@ import logging
 
 from msgspec import Struct
 
+from supervisor.master.lifecycle.records import Role
+
 
 class Action(Struct):
     pass
@@ -19,7 +21,7 @@ class ForkWorker(Action):
     template: int
     release: int
     slot: int
-    in_pool: bool
+    role: Role
     expects_lifespan: bool
 
 
@@ -56,18 +58,6 @@ class Kill(Action):
 
 
 class ForgetRelease(Action):
-    release: int
-
-
-class WarnOfDrain(Action):
-    """Tell a pool process that all its workers are draining."""
-
-    child: int
-
-
-class FailJobs(Action):
-    """Empty the release's job queue."""
-
     release: int
 
 

@@ -53,25 +53,11 @@ class LeaveAsked(LifecycleEvent):
     child: int
 
 
-class JobsWaiting(LifecycleEvent):
-    release: int
-    count: int
-
-
 class Inspected(LifecycleEvent):
     """The answer to Inspect."""
 
     child: int
     report: str
-
-
-class Stalled(LifecycleEvent):
-    """A worker's loop was blocked, and runs again. The lifecycle takes no action on it."""
-
-    child: int
-    seconds: float
-    request: str | None
-    place: str | None
 
 
 class Sample(NamedTuple):

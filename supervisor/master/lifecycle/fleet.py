@@ -4,14 +4,31 @@ import itertools
 import logging
 import math
 import random
+from collections.abc import Sequence
+from typing import Protocol
 
 from supervisor.master.lifecycle import actions, recycling
-from supervisor.master.lifecycle.records import Child, Release, Slot, State
+from supervisor.master.lifecycle.events import LifecycleEvent
+from supervisor.master.lifecycle.records import TEMPLATE, WORKER, Child, Release, Role, Slot, State
 from supervisor.settings import Settings
 
 
+class PoolPolicy(Protocol):
+    """Decides how many children of a further role each release has. Like the lifecycle, it does no I/O."""
+
+    def apply(self, fleet: "Fleet", event: LifecycleEvent) -> None: ...
+
+    def needs_template(self, release: Release) -> bool: ...
+
+    def reconcile(self, fleet: "Fleet", wanted: set[Release], in_use: set[Release]) -> None:
+        """`wanted` are the serving and the coming release. `in_use` adds those that still have workers."""
+
+
 class Fleet:
-    def __init__(self, settings: Settings, wanted: int, rng: random.Random) -> None:
+    def __init__(
+        self, settings: Settings, wanted: int, rng: random.Random, pools: Sequence[PoolPolicy]
+    ) -> None:
+        self.pools = pools
         self.settings = settings
         self.wanted = wanted
         self.now = 0.0
@@ -32,13 +49,8 @@ class Fleet:
         return sum(slot.restarts for slot in self._slots.values())
 
     def workers(self, *states: State) -> list[Child]:
-        workers = [each for each in self.children.values() if each.slot and not each.in_pool]
+        workers = [each for each in self.children.values() if each.role is WORKER]
         return [worker for worker in workers if worker.state in states] if states else workers
-
-    def pool(self, release: Release) -> list[Child]:
-        """Its offload processes that take jobs, or soon will."""
-        members = [each for each in self.children.values() if each.in_pool and each.release is release]
-        return [each for each in members if each.pending or each.state is State.SERVING]
 
     def wanted_slots(self) -> list[Slot]:
         for number in range(len(self._slots), self.wanted):
@@ -53,25 +65,30 @@ class Fleet:
         return release
 
     def start_template(self, release: Release) -> None:
-        release.template = self._add(release, None)
+        release.template = self._add(TEMPLATE, release, None)
         self.actions.append(actions.StartTemplate(release.template.id, release.number))
 
-    def fork(self, release: Release, slot: Slot, in_pool: bool = False) -> None:
+    def fork(self, release: Release, slot: Slot, role: Role = WORKER) -> None:
         assert release.template
-        worker = self._add(release, slot)
-        worker.in_pool = in_pool
+        worker = self._add(role, release, slot)
         standard = self.current if release is self.candidate else release
         expects_lifespan = standard is not None and standard.has_lifespan
         self.actions.append(
             actions.ForkWorker(
-                worker.id, release.template.id, release.number, slot.number, in_pool, expects_lifespan
+                worker.id, release.template.id, release.number, slot.number, role, expects_lifespan
             )
         )
 
-    def _add(self, release: Release, slot: Slot | None) -> Child:
+    def _add(self, role: Role, release: Release, slot: Slot | None) -> Child:
         deadline = self.now + release.settings.startup_timeout
         child = Child(
-            next(self._ids), release, slot, self.now, deadline, 1 + self._rng.random() * recycling.JITTER
+            next(self._ids),
+            role,
+            release,
+            slot,
+            self.now,
+            deadline,
+            1 + self._rng.random() * recycling.JITTER,
         )
         self.children[child.id] = child
         return child

@@ -3,18 +3,20 @@
 import logging
 import math
 import random
+from collections.abc import Sequence
 
 from supervisor.master.lifecycle import actions, events, recycling
-from supervisor.master.lifecycle.fleet import Fleet
+from supervisor.master.lifecycle.fleet import Fleet, PoolPolicy
 from supervisor.master.lifecycle.reconcile import forget_ended_releases, reconcile, tend_releases
-from supervisor.master.lifecycle.records import STABLE_AFTER, Child, State
-from supervisor.offload.in_master import pool
+from supervisor.master.lifecycle.records import WORKER, Child, State
 from supervisor.settings import Settings
 
 
 class Lifecycle:
-    def __init__(self, settings: Settings, workers: int, rng: random.Random) -> None:
-        self.fleet = Fleet(settings, workers, rng)
+    def __init__(
+        self, settings: Settings, workers: int, rng: random.Random, pools: Sequence[PoolPolicy]
+    ) -> None:
+        self.fleet = Fleet(settings, workers, rng, pools)
         self._stop_at = math.inf
         self._is_quitting = False
         self._listening = True
@@ -52,6 +54,8 @@ class Lifecycle:
         fleet.now = now
         if not self._exited:
             self._apply(event)
+            for pool in fleet.pools:
+                pool.apply(fleet, event)
             self._enforce_deadlines()
             if now < self._stop_at:
                 reconcile(fleet)
@@ -81,10 +85,6 @@ class Lifecycle:
                 for worker in fleet.children.values():
                     if worker.state not in (State.STARTING, State.ENDING) and worker.id in samples:
                         self._judge(worker, samples[worker.id])
-            case events.JobsWaiting(number, count):
-                for release in fleet.releases:
-                    if release.number == number:
-                        pool.ask_for_more(fleet, release, count)
             case events.ChildReady(_, changed_code, has_lifespan) if child and child.state is State.STARTING:
                 child.release.has_lifespan |= has_lifespan
                 self._note_ready(child, changed_code)
@@ -119,8 +119,8 @@ class Lifecycle:
         if child.kill_reason:
             return
         fleet.enter(child, State.READY)
-        if child.in_pool or not child.slot:
-            child.release.pool_failed = False
+        if child.role is not WORKER:
+            child.release.start_failed = False
         child.changed_code = changed_code
         if changed_code and child.release is fleet.current:
             fleet.say(
@@ -128,16 +128,15 @@ class Lifecycle:
                 "all workers in line; --preload or a release symlink would pin the code",
                 logging.WARNING,
             )
-        elif child.slot and not child.in_pool and fleet.current and child.release is fleet.candidate:
+        elif child.role is WORKER and fleet.current and child.release is fleet.candidate:
             count = sum(each.release is child.release for each in fleet.workers(State.READY, State.SERVING))
             fleet.say(f"{child} is ready ({count} of {fleet.wanted})")
 
     def _judge(self, worker: Child, sample: events.Sample) -> None:
         settings = self.fleet.settings
-        limit = settings.offload_timeout if worker.in_pool else settings.hang_timeout
+        limit = worker.role.hang_timeout(settings)
         if limit and sample.blocked_for >= limit:
-            what = "a job ran without a pause" if worker.in_pool else "its event loop was blocked"
-            self.fleet.kill_after_inspection(worker, f"{what} for {limit:g} s")
+            self.fleet.kill_after_inspection(worker, f"{worker.role.hang_text} for {limit:g} s")
         if settings.max_memory and sample.private_memory and worker.memory_limit is None:
             if warning := recycling.set_memory_limit(worker, sample.private_memory, settings.max_memory):
                 self.fleet.say(warning, logging.WARNING)
@@ -168,7 +167,7 @@ class Lifecycle:
         if child.state is State.DRAINING:
             if not self._fatal and (child.has_served or child.kill_reason):
                 fleet.say(f"{child} ended while draining: {cause}", logging.WARNING)
-        elif child.release is fleet.candidate and not child.in_pool:
+        elif child.release is fleet.candidate and child.role.is_essential:
             self._fail_candidate(child, cause, in_own_words)
         else:
             self._schedule_retry(child, cause)
@@ -192,18 +191,16 @@ class Lifecycle:
         fleet = self.fleet
         was_up = child.state is not State.STARTING
         backoff = child.slot.backoff if child.slot else child.release.backoff
-        # A pool process dies of its job, and one caller's bad input must not delay the others.
-        was_stable = was_up and (child.in_pool or fleet.now - child.since >= STABLE_AFTER)
-        delay = backoff.fail(fleet.now, was_stable)
+        delay = backoff.fail(fleet.now, was_up and fleet.now - child.since >= child.role.stable_after)
         headline, _, details = cause.partition("\n")
         if child.slot and child.state is State.SERVING:
             child.slot.restarts += 1
         if child.slot:
             child.slot.last_exit = headline.rstrip(":")
         if not was_up:
-            if child.in_pool or not child.slot:
-                child.release.pool_failed = True
-            if not child.in_pool:
+            if child.role is not WORKER:
+                child.release.start_failed = True
+            if child.role.is_essential:
                 fleet.actions.append(actions.RefillFailed(f"{child} did not start: {cause}"))
             # A crash loop gives its traceback once, not once per worker and try.
             details, self._last_told = ("" if details == self._last_told else details), details
@@ -232,8 +229,8 @@ class Lifecycle:
 
     def _announce_stop(self) -> None:
         for worker in self.fleet.workers(State.SERVING, State.DRAINING):
-            if worker.has_served and not worker.told_to_wind_down:
-                worker.told_to_wind_down = True
+            if worker.has_served and not worker.warned_of_drain:
+                worker.warned_of_drain = True
                 self.fleet.actions.append(actions.AnnounceStop(worker.id))
 
     def _wind_down(self) -> None:

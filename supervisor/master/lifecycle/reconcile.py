@@ -8,7 +8,6 @@ from supervisor.ipc.scoreboard import ROWS
 from supervisor.master.lifecycle import actions
 from supervisor.master.lifecycle.fleet import Fleet
 from supervisor.master.lifecycle.records import Backoff, Child, Release, Slot, State
-from supervisor.offload.in_master import pool
 
 MAX_RETIRING = 3
 """How many releases, or recycled workers of one slot, may be finishing long work at a time."""
@@ -26,16 +25,19 @@ def reconcile(fleet: Fleet) -> None:
 
 
 def tend_releases(fleet: Fleet, wanted: set[Release]) -> None:
-    """A release keeps its template and its pool while it is wanted, or has a worker that may yet offload."""
+    """A release keeps its template and its pools while it is wanted or still has a worker."""
     in_use = wanted | {worker.release for worker in fleet.workers() if worker.state is not State.ENDING}
     for release in fleet.releases:
         if release.template:
             if release not in in_use:
                 fleet.kill(release.template)
-        elif release in wanted or (release in in_use and release.pool_size):
+        elif release in wanted or (
+            release in in_use and any(pool.needs_template(release) for pool in fleet.pools)
+        ):
             if release.backoff.until <= fleet.now:
                 fleet.start_template(release)
-    pool.reconcile_pools(fleet, wanted, in_use)
+    for pool in fleet.pools:
+        pool.reconcile(fleet, wanted, in_use)
 
 
 def forget_ended_releases(fleet: Fleet) -> None:
@@ -86,7 +88,6 @@ def _commit_candidate(fleet: Fleet) -> None:
         if fleet.current is None:
             fleet.actions.append(actions.Started())
         fleet.actions.append(actions.ReloadEnded(True, f"Release {release.number} is serving"))
-        pool.warm_up(fleet, release, fleet.current)
         fleet.current, fleet.candidate = release, None
         fleet.settings = release.settings
         for slot in fleet.wanted_slots():

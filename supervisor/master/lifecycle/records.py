@@ -2,13 +2,31 @@
 
 import enum
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from supervisor.settings import Settings
 
-STABLE_AFTER = 5.0
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 5.0
+
+
+class Role(NamedTuple):
+    """A kind of child. The core has templates and workers, and a feature may add others."""
+
+    name: str
+    noun: str
+    is_essential: bool = True
+    """A release cannot come up without it."""
+    stable_after: float = 5.0
+    """One that dies sooner after its start is replaced with a growing delay."""
+    hang_timeout: Callable[[Settings], float] = lambda settings: settings.hang_timeout
+    hang_text: str = "its event loop was blocked"
+
+
+TEMPLATE = Role("template", "the template")
+WORKER = Role("worker", "worker")
 
 
 class State(enum.StrEnum):
@@ -43,10 +61,8 @@ class Release:
     backoff: Backoff = field(default_factory=Backoff)
     has_lifespan: bool = False
     """One of its processes has completed a lifespan start-up."""
-    pool_size: int = 0
-    pool_slots: "list[Slot]" = field(default_factory=list)
-    pool_failed: bool = False
-    """The last try to start a pool process came to nothing."""
+    start_failed: bool = False
+    """The last try to start its template, or another child that is no worker, came to nothing."""
 
     @property
     def can_fork(self) -> bool:
@@ -64,6 +80,7 @@ class Slot:
 @dataclass(eq=False)
 class Child:
     id: int
+    role: Role
     release: Release
     slot: Slot | None
     """None for a template."""
@@ -71,14 +88,12 @@ class Child:
     deadline: float
     """When it has taken too long to start or to exit."""
     jitter: float
-    in_pool: bool = False
     state: State = State.STARTING
     since: float = 0.0
     """When it entered its state."""
     drain_deadline: float = math.inf
     told_to_hurry: bool = False
-    told_to_wind_down: bool = False
-    """For a worker, of --drain-delay. For a pool process, that all its workers are draining."""
+    warned_of_drain: bool = False
     blamed_for_delay: bool = False
     """The log has said that a replacement waits for it."""
     has_served: bool = False
@@ -92,12 +107,8 @@ class Child:
     changed_code: str | None = None
 
     def __str__(self) -> str:
-        role = (
-            f"{'offload process' if self.in_pool else 'worker'} {self.slot.number}"
-            if self.slot
-            else "the template"
-        )
-        return f"{role} of release {self.release.number}"
+        name = f"{self.role.noun} {self.slot.number}" if self.slot else self.role.noun
+        return f"{name} of release {self.release.number}"
 
     @property
     def pending(self) -> bool:

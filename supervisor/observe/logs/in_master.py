@@ -8,7 +8,10 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from supervisor.master.child import ChildProcess
+from supervisor.master.half import MasterHalf
 from supervisor.observe.logs.lines import LineFormatter, Style, route_log
+from supervisor.observe.logs.messages import Access, Log
 from supervisor.settings import Settings, StartupError
 
 logger = logging.getLogger("supervisor")
@@ -18,7 +21,7 @@ _LAST_FLUSH = 1.0
 _NEWLINE = ord("\n")
 
 
-class Logs:
+class Logs(MasterHalf):
     """The master's two outputs."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
@@ -36,6 +39,10 @@ class Logs:
         route_log("master", settings.log_level, self.messages.write, style)
         # Or a failed callback would be written straight to standard error, which may block.
         route_log("master", "error", self.messages.write, style, ["asyncio"])
+
+    def on_child(self, child: ChildProcess) -> None:
+        child.channel.listen(Log, lambda message: self.messages.write(message.text))
+        child.channel.listen(Access, lambda message: self.access.write(message.lines))
 
     def reopen(self) -> None:
         for output in dict.fromkeys((self.messages, self.access)):

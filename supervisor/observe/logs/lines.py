@@ -103,7 +103,7 @@ class LineFormatter(logging.Formatter):
 
 
 class LineHandler(logging.Handler):
-    def __init__(self, write: Callable[[str], None]) -> None:
+    def __init__(self, write: Callable[[str], object]) -> None:
         super().__init__()
         self._write = write
 
@@ -119,7 +119,7 @@ class LineHandler(logging.Handler):
 def route_log(
     role: str,
     level: str,
-    write: Callable[[str], None],
+    write: Callable[[str], object],
     style: Style | None = None,
     names: Iterable[str] = ("supervisor",),
 ) -> None:

@@ -3,37 +3,70 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
-from supervisor.ipc.messages import Stall
-from supervisor.ipc.status import Offender
+from supervisor.master.child import ChildProcess
+from supervisor.master.half import MasterHalf
+from supervisor.master.lifecycle.events import LifecycleEvent
+from supervisor.master.lifecycle.records import WORKER
+from supervisor.observe.metrics.exposition import Metric, own_metric
+from supervisor.observe.stalls.messages import Offender, Stall
+from supervisor.settings import Settings
 
 logger = logging.getLogger("supervisor")
 
 _MAX_OFFENDERS = 200
+_SHOWN_OFFENDERS = 5
 _QUIET_PERIOD = 60.0
 _MAX_LINES_PER_PERIOD = 10
 
 _CURES = {
-    "thread": "Cure: --offload with its route, or offload.run() around that call",
     "import": "It was importing a module. Cure: import that at start-up",
     "garbage": "It was collecting garbage. Cure: keep fewer objects, or gc.freeze() after start-up",
 }
 
 
-class StallRecord:
-    def __init__(self) -> None:
-        self.count = 0
+class Stalled(LifecycleEvent):
+    """A worker's loop was blocked, and runs again. Only a host program acts on it."""
+
+    child: int
+    seconds: float
+    request: str | None
+    place: str | None
+
+
+class StallRecord(MasterHalf):
+    def __init__(self, report: Callable[[Stalled], None], cure: Callable[[Stall, Settings], str]) -> None:
+        """`cure` gives the advice for a stall that the app's own code or threads have caused."""
+        self._report = report
+        self._cure = cure
+        self._count = 0
         self._offenders: dict[tuple[str | None, str], Offender] = {}
         self._logged: dict[tuple[str | None, str], tuple[float, int]] = {}
         self._recent_lines: deque[float] = deque(
             [-_QUIET_PERIOD] * _MAX_LINES_PER_PERIOD, _MAX_LINES_PER_PERIOD
         )
 
-    def worst(self, count: int) -> list[Offender]:
-        return sorted(self._offenders.values(), key=lambda each: -each.total_seconds)[:count]
+    def on_child(self, child: ChildProcess) -> None:
+        if child.role is WORKER:
+            child.channel.listen(Stall, partial(self._add, child))
 
-    def add(self, slot: int, stall: Stall, can_learn: bool) -> None:
-        self.count += 1
+    def add_status(self, status: dict[str, Any]) -> None:
+        worst = sorted(self._offenders.values(), key=lambda each: -each.total_seconds)
+        status.update(stall_count=self._count, worst_offenders=worst[:_SHOWN_OFFENDERS])
+
+    def metrics(self) -> Iterator[Metric]:
+        yield own_metric(
+            "stalls_total", "counter", "Times that an event loop was blocked too long.", self._count
+        )
+
+    def _add(self, worker: ChildProcess, stall: Stall) -> None:
+        if not 0 < worker.settings.stall_threshold <= stall.seconds:
+            return  # Another feature may have asked the worker for shorter stalls too.
+        self._report(Stalled(worker.id, stall.seconds, stall.request, stall.place))
+        self._count += 1
         key = stall.route, stall.place
         if key not in self._offenders and len(self._offenders) >= _MAX_OFFENDERS:
             least = min(self._offenders, key=lambda each: self._offenders[each].total_seconds)
@@ -52,22 +85,12 @@ class StallRecord:
             missed = offender.count - logged_count - 1
             logger.warning(
                 "Worker %d: the event loop was blocked for %d ms by %s at %s%s. %s",
-                slot,
+                worker.slot,
                 stall.seconds * 1000,
                 "a thread that held the GIL"
                 if stall.cause == "thread"
                 else stall.request or "code outside any request",
                 stall.place,
                 f", and {missed} more times since the last report" if missed else "",
-                _cure(stall, can_learn),
+                _CURES.get(stall.cause) or self._cure(stall, worker.settings),
             )
-
-
-def _cure(stall: Stall, can_learn: bool) -> str:
-    if stall.cause in _CURES:
-        return _CURES[stall.cause]
-    if not stall.route:
-        return "Cure: offload.run() around that call"
-    if can_learn:
-        return f"If it goes on, --offload auto will move {stall.route}"
-    return f"Cure: --offload '{stall.route}'"

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 
-from supervisor.ipc.messages import Stall
+from supervisor.observe.stalls.messages import Stall
 
 logger = logging.getLogger("supervisor")
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from supervisor.master.lifecycle import events
+from supervisor.offload.in_master.pool import JobsWaiting
 from supervisor.offload.job_queue import JobQueue
 from supervisor.system.descriptors import Anchor
 
@@ -12,9 +12,7 @@ _REST = 0.05
 
 
 class JobQueues:
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop, report: Callable[[events.LifecycleEvent], None]
-    ) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, report: Callable[[JobsWaiting], None]) -> None:
         self._loop = loop
         self._report = report
         self._queues: dict[int, JobQueue] = {}
@@ -50,4 +48,4 @@ class JobQueues:
 
     def _count(self, release: int) -> None:
         if (queue := self._queues.get(release)) and (waiting := queue.waiting):
-            self._report(events.JobsWaiting(release, waiting))
+            self._report(JobsWaiting(release, waiting))

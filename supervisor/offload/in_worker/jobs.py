@@ -66,7 +66,7 @@ class _Line:
             close_all(self.answer.result()[2])
 
 
-class Pool:
+class PoolClient:
     """The pool, as a worker sees it."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, queue: JobQueue, limit: int) -> None:

@@ -11,12 +11,14 @@ from collections.abc import Coroutine
 from contextlib import closing, suppress
 from typing import Any
 
-from supervisor.ipc.messages import Drain, Ran
+from supervisor.ipc.messages import Drain
 from supervisor.offload.in_worker import current
 from supervisor.offload.in_worker.jobs import Call, Ending, RequestJob
 from supervisor.offload.in_worker.link import JobLink, LinkClosed
 from supervisor.offload.in_worker.pickling import Packing, Raised, unpack
 from supervisor.offload.in_worker.running import FunctionRunner, RelayedRequest, unless_abandoned
+from supervisor.offload.job_queue import JobQueue
+from supervisor.offload.messages import Ran, WindDown, learns_routes
 from supervisor.protocols.asgi import App
 from supervisor.protocols.routes import route_of
 from supervisor.protocols.running import current_request
@@ -33,8 +35,6 @@ _STALE_AFTER = 0.1
 
 
 class PoolProcess(AppProcess):
-    role = "offload"
-
     def prepare(self) -> None:
         try:
             os.nice(_NICENESS)
@@ -44,6 +44,8 @@ class PoolProcess(AppProcess):
             )
         # A job that waited for the pool from inside it could wait for ever.
         current.install(current.run_in_thread)
+        self._queue = JobQueue(self.take_socket("job sender"), self.take_socket("job receiver"))
+        self.channel.listen(WindDown, lambda _: self.warn_of_drain())
         self._tasks: set[asyncio.Task[None]] = set()
         self._functions = FunctionRunner()
         self._is_taking = False
@@ -54,19 +56,19 @@ class PoolProcess(AppProcess):
 
     def serve(self) -> None:
         self._is_taking = True
-        self.loop.add_reader(self.job_queue.receiver.fileno(), self._take)
+        self.loop.add_reader(self._queue.receiver.fileno(), self._take)
 
     def begin_draining(self, order: Drain) -> None:
         if self._is_taking:
             self._is_taking = False
-            self.loop.remove_reader(self.job_queue.receiver.fileno())
+            self.loop.remove_reader(self._queue.receiver.fileno())
 
     async def drain(self) -> None:
         while self._tasks and time.monotonic() < self.drain_deadline:
             await asyncio.sleep(_EXIT_POLL)
 
     def _take(self) -> None:
-        if (descriptor := self.job_queue.take()) is not None:
+        if (descriptor := self._queue.take()) is not None:
             sock = socket.SocketType(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
             self._read_job(JobLink(self.loop, sock), is_waiting=False)
 
@@ -152,7 +154,7 @@ class PoolProcess(AppProcess):
         try:
             if not link.peer_has_left(or_stopped_sending=is_stale):
                 await RelayedRequest(request, link).run(self._app, scope)
-                if self.learns_routes:
+                if learns_routes(self.settings):
                     self.channel.send(
                         Ran(request.rule, route_of(method, path, scope.get("path_params") or {}))
                     )
@@ -166,7 +168,7 @@ class PoolProcess(AppProcess):
         """Middleware takes a few turns of the loop to reach the handler. Were this process to take more
         jobs meanwhile, they would queue behind a heavy one while other processes stood idle."""
         if self._is_taking:
-            self.loop.remove_reader(self.job_queue.receiver.fileno())
+            self.loop.remove_reader(self._queue.receiver.fileno())
             self._take_again(_TURNS_TO_BEGIN)
 
     def _take_again(self, turns: int) -> None:

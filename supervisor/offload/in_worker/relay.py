@@ -7,28 +7,44 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from supervisor.offload.errors import PoolFull
-from supervisor.offload.in_worker.jobs import Pool, RequestJob, crashed, outcome_of
+from supervisor.offload.in_worker import current
+from supervisor.offload.in_worker.jobs import PoolClient, RequestJob, crashed, outcome_of
 from supervisor.offload.in_worker.link import JobLink, LinkClosed
+from supervisor.offload.job_queue import JobQueue
+from supervisor.offload.messages import Learned, learns_routes
 from supervisor.protocols.asgi import App, Receive, Scope, Send
 from supervisor.protocols.retry_later import refuse
 from supervisor.protocols.routes import Rules
 from supervisor.settings import Settings
+from supervisor.worker.half import WorkerHalf
+from supervisor.worker.process import AppProcess
 
 # The pool's handler could delete a file before the worker has opened it.
 _NOT_RELAYED = "http.response.pathsend"
 
 
-class Offloading:
-    def __init__(self, app: App, pool: Pool, settings: Settings) -> None:
-        self._app = app
-        self._pool = pool
-        self._given = [rule for rule in settings.offload if rule != "auto"]
-        self._rules = Rules(self._given)
-        self._exempt: frozenset[str] = frozenset()
+def learning_threshold(settings: Settings) -> float:
+    """How long a block must be to count toward moving its route, or zero if no routes are learned."""
+    return 0.025 if learns_routes(settings) else 0
 
-    def set_learned(self, rules: list[str], exempt: list[str]) -> None:
-        self._rules = Rules([*self._given, *rules])
-        self._exempt = frozenset(exempt)
+
+class Offloading(WorkerHalf):
+    def __init__(self, process: AppProcess) -> None:
+        queue = JobQueue(process.take_socket("job sender"), process.take_socket("job receiver"))
+        self._pool = PoolClient(process.loop, queue, process.settings.offload_queue)
+        self._is_wanted = bool(process.settings.offload)
+        self._given = [rule for rule in process.settings.offload if rule != "auto"]
+        self._set_learned(Learned([], []))
+        process.channel.listen(Learned, self._set_learned)
+        current.install(self._pool.call)
+
+    def wrap(self, app: App) -> App:
+        self._app = app
+        return self if self._is_wanted else app
+
+    def _set_learned(self, learned: Learned) -> None:
+        self._rules = Rules([*self._given, *learned.rules])
+        self._exempt = frozenset(learned.exempt)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":

@@ -9,8 +9,14 @@ import os
 import struct
 from time import monotonic_ns
 
-from supervisor.cluster.messages import DIGEST_SIZE, FILTER_SIZE, HASH_KEY_SIZE, SWITCH_POSITIONS, Switch
 from supervisor.system import shared_memory
+from supervisor.throttle.admission.messages import (
+    DIGEST_SIZE,
+    FILTER_SIZE,
+    HASH_KEY_SIZE,
+    SWITCH_POSITIONS,
+    Switch,
+)
 
 MINUTE_NS = 60 * 10**9
 WINDOW = 16

@@ -2,9 +2,15 @@
 
 import logging
 from functools import cached_property
+from typing import Any
 
-from supervisor.cluster import messages as wire
+from supervisor.cluster.in_master.pacer import Handlers
+from supervisor.cluster.messages import StoreError
+from supervisor.ipc.channel import Channel
+from supervisor.master.child import ChildProcess
+from supervisor.master.half import MasterHalf
 from supervisor.throttle.admission import filters
+from supervisor.throttle.admission import messages as wire
 
 _CROWDED = 750_000
 _CLOCK_TOLERANCE_NS = 10 * 10**9
@@ -13,7 +19,7 @@ _MERGER_SILENCE_NS = 5 * 10**9
 _log = logging.getLogger("supervisor")
 
 
-class Admissions:
+class Admissions(MasterHalf):
     def __init__(self) -> None:
         self.descriptor = filters.create()
         self.switch: wire.Switch = "auto"
@@ -23,6 +29,21 @@ class Admissions:
     @cached_property
     def _filters(self) -> filters.Filters:
         return filters.Filters(self.descriptor, writable=True)
+
+    def handlers(self, channel: Channel) -> Handlers:
+        return {
+            wire.Remember: self.remember,
+            wire.SetSwitch: self.set_switch,
+            wire.LeadMerging: lambda _, now: self.lead_merging(channel, now),
+            wire.AdoptKey: self.adopt_key,
+            wire.MergeFilter: self.merge,
+        }
+
+    def descriptors(self, child: ChildProcess) -> dict[str, int]:
+        return {"admission filters": self.descriptor}
+
+    def add_status(self, status: dict[str, Any]) -> None:
+        status["shared_state"]["overload_switch"] = self.switch
 
     def remember(self, request: wire.Remember, now: int) -> None:
         if self._filters.generations[request.generation].add(request.digest) == _CROWDED:
@@ -38,13 +59,13 @@ class Admissions:
             _log.info("The overload switch is now %s", self.switch)
         return self.switch
 
-    def lead_merging(self, member: object, now: int) -> bool:
-        if self._merger in (None, member) or now - self._merger_heard > _MERGER_SILENCE_NS:
-            self._merger, self._merger_heard = member, now
-        return self._merger is member
+    def lead_merging(self, channel: Channel, now: int) -> bool:
+        if self._merger in (None, channel) or now - self._merger_heard > _MERGER_SILENCE_NS:
+            self._merger, self._merger_heard = channel, now
+        return self._merger is channel
 
-    def leave(self, member: object) -> None:
-        if self._merger is member:
+    def on_gone(self, channel: Channel) -> None:
+        if self._merger is channel:
             self._merger = None
 
     def adopt_key(self, request: wire.AdoptKey, now: int) -> int | None:
@@ -62,5 +83,5 @@ class Admissions:
 
     def merge(self, request: wire.MergeFilter, now: int) -> None:
         if request.start + len(request.piece) > wire.FILTER_SIZE:
-            raise wire.StoreError("limit", "the piece ends past the filter")
+            raise StoreError("limit", "the piece ends past the filter")
         self._filters.generations[request.generation].merge(request.minute, request.start, request.piece)

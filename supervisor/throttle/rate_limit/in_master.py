@@ -1,17 +1,29 @@
 """Rate limits as sliding logs. Fixed windows and token buckets let up to twice the limit through."""
 
+import asyncio
 import struct
 from bisect import bisect_right
+from typing import Any
 
+from supervisor.cluster.in_master.pacer import Handlers
 from supervisor.cluster.in_master.table import Table, cost
-from supervisor.cluster.messages import Hit
+from supervisor.ipc.channel import Channel
+from supervisor.master.half import MasterHalf
+from supervisor.throttle.rate_limit.messages import Hit
 
 _TIME = struct.Struct("q")
 
 
-class Rates:
-    def __init__(self, budget: int) -> None:
+class Rates(MasterHalf):
+    def __init__(self, loop: asyncio.AbstractEventLoop, budget: int) -> None:
         self.table = Table(budget, "--rate-limit-memory")
+        self.table.keep_sweeping(loop)
+
+    def handlers(self, _: Channel) -> Handlers:
+        return {Hit: self.hit}
+
+    def add_status(self, status: dict[str, Any]) -> None:
+        status["shared_state"].update(rate_limit_keys=self.table.count, rate_limit_memory=self.table.memory)
 
     def hit(self, request: Hit, now: int) -> float:
         entry = self.table.find(request.key, now)

@@ -1,4 +1,4 @@
-"""The hub over real channels, with this test in the part of both the master and the workers."""
+"""The engine over real channels, with this test in the part of both the master and the workers."""
 
 import asyncio
 import socket
@@ -8,25 +8,31 @@ import pytest
 
 from supervisor import cluster
 from supervisor.cluster import messages as wire
-from supervisor.cluster.in_master.hub import Hub
+from supervisor.cluster.in_master.engine import Engine
 from supervisor.cluster.in_worker import link as link_module
-from supervisor.cluster.in_worker.link import next_id
 from supervisor.cluster.in_worker.remote import link_over
 from supervisor.cluster.in_worker.state import SharedState
+from supervisor.cluster.messages import next_id
 from supervisor.ipc.channel import Channel
+from supervisor.master.lifecycle.actions import ForgetRelease
 from supervisor.settings import Settings
 from tests.cluster.backends import eventually
 
 MIB = 1024**2
 
 
+def summary(engine):
+    engine.add_status(status := {})
+    return status["shared_state"]
+
+
 class Peer:
-    def __init__(self, hub, slot, release):
+    def __init__(self, engine, slot, release):
+        loop = asyncio.get_running_loop()
         near, far = socket.socketpair()
-        self.served = Channel(hub.loop, far, wire.ClusterRequest, None, lambda: None)
-        self.member = hub.join(self.served, slot=slot, release=release)
-        self.served.on_message = self.member.handle
-        self.link, self.channel = link_over(hub.loop, near)
+        self.served = Channel(loop, far, lambda: None)
+        self.member = engine.join(self.served, slot=slot, release=release)
+        self.link, self.channel = link_over(loop, near)
         self.state = SharedState(lambda: self.link)
         self.events = asyncio.Queue()
 
@@ -38,16 +44,16 @@ class Peer:
 
 
 @pytest.fixture
-async def hub():
-    return Hub(asyncio.get_running_loop(), Settings(app="a:b", state_memory=8 * MIB))
+async def engine():
+    return Engine(asyncio.get_running_loop(), Settings(app="a:b", state_memory=8 * MIB), [])
 
 
 @pytest.fixture
-async def join(hub):
+async def join(engine):
     peers = []
 
     def join(slot=0, release=1):
-        peers.append(Peer(hub, slot, release))
+        peers.append(Peer(engine, slot, release))
         return peers[-1]
 
     yield join
@@ -133,7 +139,7 @@ async def test_a_peer_that_closes_while_it_is_paused_is_noticed(join):
     assert peer.served.backlog == 0
 
 
-async def test_a_large_write_evicts_many_small_cache_entries(hub, join):
+async def test_a_large_write_evicts_many_small_cache_entries(engine, join):
     state = join().state
     for batch in range(25):
         await state.set_many({f"{batch}:{n}": bytes(100) for n in range(1000)}, cache=True)
@@ -141,15 +147,15 @@ async def test_a_large_write_evicts_many_small_cache_entries(hub, join):
         await state.set(key, bytes(2 * MIB - 5))
     with pytest.raises(cluster.StoreFull, match="--state-memory"):
         await state.set("d", bytes(2 * MIB - 5))
-    assert hub.summary().memory <= 8 * MIB
+    assert summary(engine)["memory"] <= 8 * MIB
     assert list(await state.get_many(["0:0", "24:999", "a", "d"])) == ["24:999", "a"]
 
 
-async def test_expired_keys_go_without_being_asked_for(hub, join):
+async def test_expired_keys_go_without_being_asked_for(engine, join):
     await join().state.set_many(dict.fromkeys(map(str, range(1000))), ttl=0.01)
 
     async def is_empty():
-        return hub.summary() == wire.StateSummary("master", 0, 0)
+        return summary(engine) == {"backend": "master", "keys": 0, "memory": 0}
 
     await eventually(is_empty)
 
@@ -165,11 +171,11 @@ async def test_a_slot_names_the_worker_that_serves(join):
     assert (await old.call(wire.Locate, 0), await old.call(wire.Locate, 1)) == ("new", None)
 
 
-async def test_a_releases_notes_go_with_it(hub, join):
+async def test_a_releases_notes_go_with_it(engine, join):
     peer = join(release=1)
     await peer.call(wire.WriteNote, "by release", True, "")
     await peer.call(wire.WriteNote, "by version", False, "")
-    hub.forget_release(1)
+    engine.perform(ForgetRelease(1), None)
     assert await peer.call(wire.ReadNote, "by release", True) is None
     assert await peer.call(wire.ReadNote, "by version", False) == ""
 

@@ -7,6 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.events import Sample
+from supervisor.offload.in_master.pool import JobsWaiting
 from tests.master.lifecycle.world import World
 
 
@@ -65,7 +66,7 @@ def test_the_drain_begins_when_the_delay_is_over():
     assert world.done(actions.CloseListeners)
 
 
-def test_workers_born_together_wear_out_apart_and_within_the_jitter():
+def test_workers_born_together_are_recycled_apart_and_within_the_jitter():
     world = World(workers=8, max_requests=1000).settle()
     originals = world.workers()
     limits = {}
@@ -119,9 +120,10 @@ class AnyOrder(RuleBasedStateMachine):
         surge=st.none() | st.integers(1, 2),
         started=st.booleans(),
         delay=st.booleans(),
+        pool=st.sampled_from([{}, {"offload": ("/heavy",)}, {"offload_processes": 2}]),
     )
-    def start(self, workers, surge, started, delay):
-        self.world = World(workers, surge=surge, max_requests=100, drain_delay=5.0 * delay)
+    def start(self, workers, surge, started, delay, pool):
+        self.world = World(workers, surge=surge, max_requests=100, drain_delay=5.0 * delay, **pool)
         if started:
             self.world.settle()
 
@@ -141,6 +143,11 @@ class AnyOrder(RuleBasedStateMachine):
     @rule(at_once=st.booleans(), quickly=st.booleans())
     def stop(self, at_once, quickly):
         self.world.send(events.StopAsked(at_once, quickly))
+
+    @rule(data=st.data(), count=st.integers(1, 6))
+    def leave_jobs_waiting(self, data, count):
+        for process in self.pick(data, "serving", "draining"):
+            self.world.send(JobsWaiting(process.release, count))
 
     @rule(data=st.data())
     def become_ready(self, data):
@@ -162,8 +169,11 @@ class AnyOrder(RuleBasedStateMachine):
         for process in self.pick(data):
             self.world.exit(process, "signal SIGKILL")
 
-    @rule(data=st.data(), sample=st.sampled_from([Sample(60, 0, None), Sample(0, 200, None)]))
-    def hang_or_wear(self, data, sample):
+    @rule(
+        data=st.data(),
+        sample=st.sampled_from([Sample(60, 0, None), Sample(400, 0, None), Sample(0, 200, None)]),
+    )
+    def hang_or_pass_max_requests(self, data, sample):
         for process in self.pick(data):
             self.world.wait(0.1, {process.id: sample})
 
@@ -180,7 +190,11 @@ class AnyOrder(RuleBasedStateMachine):
             release = world.lifecycle.fleet.current.number
             expected = [(slot, release, "serving") for slot in range(world.wanted)]
             assert sorted((each.slot, each.release, each.state) for each in world.workers()) == expected
-            assert len(world.processes) == world.wanted + 1
+            world.send(JobsWaiting(release, 9))
+            pool = world.settle().pool()
+            assert len(pool) >= (world.settings.offload_processes or world.wanted)
+            assert {(each.release, each.state) for each in pool} == {(release, "serving")}
+            assert len(world.processes) == world.wanted + len(pool) + 1
             assert len(world.lifecycle.fleet.releases) == 1
             world.send(events.StopAsked())
             world.wait(6)

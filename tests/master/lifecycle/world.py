@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.machine import Lifecycle
+from supervisor.master.lifecycle.records import TEMPLATE, WORKER, Role
+from supervisor.offload.in_master.pool import OFFLOAD, FailJobs, OffloadPolicy, WarnOfDrain
 from supervisor.settings import Settings
 
 
@@ -13,6 +15,7 @@ class Process:
     id: int
     release: int
     slot: int | None
+    role: Role = TEMPLATE
     state: str = "starting"
     inspected: bool = False
     deadline: float = float("inf")
@@ -21,8 +24,9 @@ class Process:
 class World:
     def __init__(self, workers=2, **options):
         self.settings = Settings(app="shop:app", **options)
-        self.lifecycle = Lifecycle(self.settings, workers, random.Random(0))
+        self.lifecycle = Lifecycle(self.settings, workers, random.Random(0), [OffloadPolicy()])
         self.now = 0.0
+        self.most_workers = workers
         self.processes = {}
         self.history = []
         self.send(events.ReloadAsked())
@@ -33,7 +37,11 @@ class World:
 
     def workers(self, *states):
         everyone = self.processes.values()
-        return [each for each in everyone if each.slot is not None and (not states or each.state in states)]
+        return [each for each in everyone if each.role is WORKER and (not states or each.state in states)]
+
+    def pool(self, *states):
+        everyone = self.processes.values()
+        return [each for each in everyone if each.role is OFFLOAD and (not states or each.state in states)]
 
     def done(self, kind):
         return [action for action in self.history if isinstance(action, kind)]
@@ -49,31 +57,41 @@ class World:
             self._perform(action)
         slots = [worker.slot for worker in self.workers("serving")]
         assert len(slots) == len(set(slots)), "a slot has one serving worker"
+        slots = [(each.release, each.slot) for each in self.pool("serving") if not each.inspected]
+        assert len(slots) == len(set(slots)), "a slot of a pool has one serving process"
+        self.most_workers = max(self.most_workers, self.wanted)
+        assert all(each.slot < (self.settings.offload_processes or self.most_workers) for each in self.pool())
 
     def _perform(self, action):
         process = self.processes.get(getattr(action, "child", None))
         match action:
             case actions.StartTemplate(child, release):
                 self.processes[child] = Process(child, release, None)
-            case actions.ForkWorker(child, template, release, slot, False):
+            case actions.ForkWorker(child, template, release, slot, role):
                 assert (self.processes[template].state, self.processes[template].release) == (
                     "ready",
                     release,
                 )
-                if self.settings.surge and any(each.slot == slot for each in self.workers("serving")):
+                is_replacement = role is WORKER and any(each.slot == slot for each in self.workers("serving"))
+                if self.settings.surge and is_replacement:
                     assert len(self.workers()) < self.wanted + self.settings.surge
-                self.processes[child] = Process(child, release, slot)
+                self.processes[child] = Process(child, release, slot, role)
             case actions.SkipReadyPath():
                 assert all(each.slot != process.slot for each in self.workers("serving")), "its slot is empty"
             case actions.Promote():
                 assert process.state == "ready", "only a ready worker takes traffic"
                 process.state = "serving"
             case actions.Retire(_, deadline, stopping):
-                if process.state == "serving" and not stopping and process.slot < self.wanted:
+                if process in self.workers("serving") and not stopping and process.slot < self.wanted:
                     successors = [each for each in self.workers("serving") if each.slot == process.slot]
                     assert len(successors) == 2, "a serving worker retires only once its successor serves"
                 assert deadline <= process.deadline
                 process.state, process.deadline = "draining", deadline
+            case WarnOfDrain():
+                assert process.role is OFFLOAD
+                assert all(each.release != process.release for each in self.workers("serving"))
+            case FailJobs(release):
+                assert all(each.release != release for each in self.pool("serving"))
             case actions.Inspect():
                 process.inspected = True
             case actions.Kill():

@@ -14,8 +14,6 @@ from supervisor.cluster.in_worker.redis.operations import RedisValues
 from supervisor.cluster.in_worker.redis.pipeline import Pipeline, RedisIsFull
 from supervisor.cluster.in_worker.redis.subscriber import Subscriber
 from supervisor.cluster.redis_config import without_secrets
-from supervisor.throttle.admission.in_worker.redis_filters import SharedFilters
-from supervisor.throttle.rate_limit.in_worker.redis_rates import RedisRates
 
 _FAILURE_NOTE_SECONDS = 86400
 _EVICTION_ROUNDS = 64
@@ -36,25 +34,24 @@ class RedisBackend:
         self._emit = emit
         self._tasks: set[asyncio.Task[None]] = set()
         self._pool = make_pool(config.url)
-        self._pipeline = Pipeline(self._pool, without_secrets(config.url))
-        self._subscriber = Subscriber(self._pool, without_secrets(config.url))
-        self._key_prefix = f"{{{config.namespace}}}:"
+        self._address = without_secrets(config.url)
+        self._pipelines: list[Pipeline] = []
+        self.pipeline = self.new_pipeline()
+        self._subscriber = Subscriber(self._pool, self._address)
+        self.key_prefix = f"{{{config.namespace}}}:"
         # Channels, unlike keys, are shared by all of a server's databases.
-        self._channel_prefix = f"{self._key_prefix}{self._pool.connection_kwargs.get('db', 0)}:"
-        # With a pipeline of their own, so that no request's command waits behind a filter.
-        self._bulk = Pipeline(self._pool, without_secrets(config.url))
-        self.filters = SharedFilters(self._bulk, self._key_prefix)
+        self._channel_prefix = f"{self.key_prefix}{self._pool.connection_kwargs.get('db', 0)}:"
         self.leases = Leases(
-            self._pipeline,
+            self.pipeline,
             self._subscriber,
             emit,
-            key_prefix=self._key_prefix,
+            key_prefix=self.key_prefix,
             channel_prefix=self._channel_prefix,
             worker_id=worker_id,
             duration=config.lease,
         )
-        self._values = values = RedisValues(self._pipeline, self._key_prefix)
-        self._handlers: dict[type, Callable[[Any], Awaitable[object]]] = {
+        self._values = values = RedisValues(self.pipeline, self.key_prefix)
+        self.handlers: dict[type, Callable[[Any], Awaitable[object]]] = {
             wire.Get: values.get,
             wire.GetMany: values.get_many,
             wire.Put: values.put,
@@ -62,7 +59,6 @@ class RedisBackend:
             wire.Incr: values.incr,
             wire.Delete: values.delete,
             wire.ListKeys: values.list_keys,
-            wire.Hit: RedisRates(self._pipeline, self._key_prefix, config.rate_limit_memory).hit,
             wire.ReadNote: self._read_note,
             wire.WriteNote: self._write_note,
             wire.Acquire: self.leases.acquire,
@@ -70,6 +66,10 @@ class RedisBackend:
             wire.Abandon: self._abandon,
             wire.Publish: self._publish,
         }
+
+    def new_pipeline(self) -> Pipeline:
+        self._pipelines.append(Pipeline(self._pool, self._address))
+        return self._pipelines[-1]
 
     def send(self, request: wire.ClusterMessage, size: int = 0) -> None:
         self.backlog += size
@@ -87,8 +87,8 @@ class RedisBackend:
             await asyncio.wait(self._tasks)
         await self.leases.close()
         await self._subscriber.close()
-        await self._pipeline.finish()
-        await self._bulk.finish()
+        for pipeline in self._pipelines:
+            await pipeline.finish()
         await self._pool.disconnect()
 
     async def _answer(self, request: wire.ClusterMessage, size: int) -> None:
@@ -103,7 +103,7 @@ class RedisBackend:
             self.backlog -= size
 
     async def _perform(self, request: wire.ClusterMessage) -> object:
-        handler = self._handlers[type(request)]
+        handler = self.handlers[type(request)]
         for _ in range(_EVICTION_ROUNDS):
             try:
                 return await handler(request)
@@ -113,12 +113,12 @@ class RedisBackend:
         return await handler(request)
 
     async def _read_note(self, request: wire.ReadNote) -> str | None:
-        note: bytes | None = await self._pipeline.call("GET", f"{self._key_prefix}once:{request.name}")
+        note: bytes | None = await self.pipeline.call("GET", f"{self.key_prefix}once:{request.name}")
         return None if note is None else note.decode(errors="replace")
 
     async def _write_note(self, request: wire.WriteNote) -> None:
         expiry = ("EX", _FAILURE_NOTE_SECONDS) if request.failure else ()
-        await self._pipeline.call("SET", f"{self._key_prefix}once:{request.name}", request.failure, *expiry)
+        await self.pipeline.call("SET", f"{self.key_prefix}once:{request.name}", request.failure, *expiry)
 
     def _subscribe(self, request: wire.Subscribe) -> Awaitable[None]:
         return self._subscriber.subscribe(request.id, self._channel_prefix + request.topic, self._emit)
@@ -128,4 +128,4 @@ class RedisBackend:
         return self.leases.abandon(request.registration)
 
     def _publish(self, request: wire.Publish) -> Awaitable[int]:
-        return self._pipeline.call("PUBLISH", self._channel_prefix + request.topic, request.payload)
+        return self.pipeline.call("PUBLISH", self._channel_prefix + request.topic, request.payload)

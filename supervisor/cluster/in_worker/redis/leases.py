@@ -9,11 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from supervisor.cluster.in_worker.link import next_id
 from supervisor.cluster.in_worker.loops import BACKEND_TASK
 from supervisor.cluster.in_worker.redis.pipeline import Pipeline
 from supervisor.cluster.in_worker.redis.subscriber import Subscriber
-from supervisor.cluster.messages import Acquire, ClusterMessage, Delivery, Ended, Granted, StoreError
+from supervisor.cluster.messages import Acquire, ClusterMessage, Delivery, Ended, Granted, StoreError, next_id
 
 _RENEWALS_PER_LEASE = 5
 # A holder gives up early, to leave it time to stop and to allow for clocks that run at different rates.

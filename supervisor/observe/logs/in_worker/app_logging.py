@@ -11,7 +11,15 @@ _SERVER_LOGGERS = ("supervisor", "uvicorn", "gunicorn.error")
 _ACCESS_LOGGERS = ("uvicorn.access", "supervisor.access")
 
 
-def route_server_logs(role: str, settings: Settings, write: Callable[[str], None]) -> None:
+def configure_logging(settings: Settings) -> None:
+    """Call it in the process that imports the app, since a handler may hold a thread or a connection."""
+    if settings.log_config:
+        from supervisor.observe.logs.in_worker.log_config import apply_log_config
+
+        apply_log_config(settings.log_config)
+
+
+def route_server_logs(role: str, settings: Settings, write: Callable[[str], object]) -> None:
     names = []
     for logger in map(logging.getLogger, _SERVER_LOGGERS):
         if not (settings.log_config and _reaches_app_handler(logger)):
@@ -40,7 +48,9 @@ def customised_access_loggers() -> list[logging.Logger]:
     ]
 
 
-def offer_access(loggers: list[logging.Logger], fields: tuple[Any, ...], port: object) -> tuple[Any, ...]:
+def pass_to_app_loggers(
+    loggers: list[logging.Logger], fields: tuple[Any, ...], port: object
+) -> tuple[Any, ...]:
     """Put a request to the app's filters and handlers. Returns its fields if it is still ours to write."""
     host, method, target, version, status, size, microseconds = fields
     # uvicorn's arguments, which existing filters and formatters pick apart.

@@ -1,22 +1,24 @@
 """A worker's log lines go to the master, the only writer: they never interleave, and a slow reader of the
 log never holds up a request."""
 
-import asyncio
 import logging
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from supervisor.ipc.channel import Channel
-from supervisor.ipc.messages import Access, Log
 from supervisor.observe.logs.in_worker import app_logging
 from supervisor.observe.logs.in_worker.access_lines import FIELDS, AccessLines
 from supervisor.observe.logs.lines import Style
+from supervisor.observe.logs.messages import Access, Log
 from supervisor.protocols.exchange import Exchange
+from supervisor.protocols.site import Site
 from supervisor.settings import Settings
+from supervisor.worker.half import WorkerHalf
+from supervisor.worker.process import AppProcess
 
 logger = logging.getLogger("supervisor")
 
@@ -27,12 +29,19 @@ _ACCESS_BATCH = 512 * FIELDS
 _NO_CLIENT = ("-", 0)
 
 
-class WorkerLogs:
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop, channel: Channel, role: str, settings: Settings
-    ) -> None:
-        self._loop = loop
-        self._channel = channel
+def log_from_template(settings: Settings, send: Callable[[Log], object]) -> None:
+    """For --preload, where the app is imported, and may log, before there is a worker."""
+    app_logging.configure_logging(settings)
+    app_logging.route_server_logs("template", settings, lambda text: send(Log(text)))
+
+
+class WorkerLogs(WorkerHalf):
+    def __init__(self, process: AppProcess) -> None:
+        role, settings = process.name, process.settings
+        if not settings.preload:
+            app_logging.configure_logging(settings)
+        self._loop = process.loop
+        self._channel = process.channel
         self._pid, self._thread = os.getpid(), threading.get_ident()
         self._lines = AccessLines(role, Style.for_access(settings))
         self._fields: list[Any] = []
@@ -42,11 +51,21 @@ class WorkerLogs:
         self._dropped = 0
         app_logging.route_server_logs(role, settings, self._send_record)
 
-    def access(self, exchange: Exchange) -> None:
+    def on_app_setup(self) -> None:
+        app_logging.revive_server_logs()
+
+    def on_serve(self, site: Site | None) -> None:
+        if site and site.settings.access_log:
+            site.on_response = self._log_access
+
+    def on_exit(self) -> None:
+        self._flush()
+
+    def _log_access(self, exchange: Exchange) -> None:
         if not self._batch_began:
             self._batch_began = time.time()
             self._app_loggers = app_logging.customised_access_loggers()
-            self._loop.call_later(_ACCESS_DELAY, self.flush)
+            self._loop.call_later(_ACCESS_DELAY, self._flush)
         scope = exchange.scope
         client = scope.get("client") or _NO_CLIENT
         fields: tuple[Any, ...] = (
@@ -61,7 +80,7 @@ class WorkerLogs:
         if self._app_loggers:
             # Now, not with the batch: a filter may want the request's context variables.
             try:
-                fields = app_logging.offer_access(self._app_loggers, fields, client[-1])
+                fields = app_logging.pass_to_app_loggers(self._app_loggers, fields, client[-1])
             except Exception:
                 logger.exception("A filter of the access log failed")
                 return
@@ -69,7 +88,7 @@ class WorkerLogs:
         if len(self._fields) >= _ACCESS_BATCH:
             self._send_access()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         self._send_access()
         self._batch_began = 0.0
         self._send_from_threads()
@@ -78,13 +97,13 @@ class WorkerLogs:
         if fields := self._fields:
             self._fields = []
             text = self._lines.format(fields, self._batch_began)
-            self._send(Access(text), len(text), len(fields) // FIELDS)
+            self._send(Access(text), len(fields) // FIELDS)
 
     def _send_record(self, text: str) -> None:
         if os.getpid() != self._pid or self._channel.closed:
             os.write(2, text.encode())  # A process that the app forked, or an exit handler.
         elif threading.get_ident() == self._thread:
-            self._send(Log(text), len(text), 1)
+            self._send(Log(text), 1)
         elif len(self._from_threads) >= _MAX_FROM_THREADS:
             self._dropped += 1
         else:
@@ -96,12 +115,11 @@ class WorkerLogs:
         while self._from_threads:
             self._send_record(self._from_threads.pop(0))
 
-    def _send(self, message: Access | Log, size: int, count: int) -> None:
+    def _send(self, message: Access | Log, count: int) -> None:
         if self._channel.backlog > _MAX_BACKLOG:
             self._dropped += count
             return
-        self._channel.send(message, size)
-        self._channel.flush()  # The process may be about to block or die.
+        self._channel.send_now(message)  # The process may be about to block or die.
         if dropped := self._dropped:
             self._dropped = 0
             logger.warning("Dropped %d log lines that could not be passed on in time", dropped)

@@ -1,15 +1,21 @@
 """--admin: read-only health and metrics, answered by the master over the same HTTP code as the app's."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import msgspec
 
 from supervisor.master import capacity
-from supervisor.master.reports import Reports
+from supervisor.master.child import ChildProcess
+from supervisor.master.half import MasterHalf
+from supervisor.master.lifecycle.actions import Action, Started
+from supervisor.master.listeners import Listeners
+from supervisor.master.main import Master
 from supervisor.observe.metrics import exposition
-from supervisor.observe.metrics.in_master.page import Metrics
+from supervisor.observe.metrics.in_master.page import MetricsPage
 from supervisor.protocols.asgi import Receive, Scope, Send
 from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.http1.head import HeadParser
@@ -22,13 +28,12 @@ _TEXT = "text/plain; charset=utf-8"
 _Answer = tuple[int, str, bytes]
 
 
-class AdminServer:
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop, reports: Reports, listeners: list[socket.socket]
-    ) -> None:
-        self._loop = loop
-        self._reports = reports
-        self._metrics = Metrics(reports)
+class AdminServer(MasterHalf):
+    def __init__(self, master: Master, metrics: MetricsPage, listeners: Listeners) -> None:
+        self._loop = loop = master.loop
+        self._reports = master.reports
+        self._metrics = metrics
+        self._addresses = listeners.addresses
         self._pages: dict[str, Callable[[], Awaitable[_Answer]]] = {
             "/healthz": self._health,
             "/readyz": self._readiness,
@@ -37,8 +42,15 @@ class AdminServer:
         settings = Settings(app="admin:app", header_timeout=5, body_timeout=5, send_timeout=10)
         self._site = Site(loop, settings, self._app, {}, self)
         self._parser = HeadParser(settings)
-        self._tasks = [loop.create_task(self._accept(listener)) for listener in listeners]
+        self._tasks = [loop.create_task(self._accept(listener)) for listener in listeners.sockets]
         self._tick()
+
+    def perform(self, action: Action, child: ChildProcess | None) -> None:
+        if isinstance(action, Started):
+            logging.getLogger("supervisor").info("Health and metrics are on %s", ", ".join(self._addresses))
+
+    def add_status(self, status: dict[str, Any]) -> None:
+        status["admin_addresses"] = self._addresses
 
     # The master's own requests are not metered.
 

@@ -4,8 +4,8 @@ import asyncio
 import math
 from collections.abc import Iterator
 
-from supervisor.ipc.messages import Family
 from supervisor.observe.metrics.exposition import Labels, Metric
+from supervisor.observe.metrics.messages import Family
 
 _SUMMED = ("counter", "histogram", "summary")
 _MAX_RETIRED_SAMPLES = 100_000

@@ -2,16 +2,16 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 
-from supervisor.ipc.messages import LATENCY_BOUNDS, AskMetrics
-from supervisor.ipc.status import Status, WorkerStatus
-from supervisor.master.reports import Reports
-from supervisor.observe.metrics.exposition import Labels, Metric, lines_of
+from supervisor.ipc.status import WorkerStatus
+from supervisor.master.main import Master
+from supervisor.observe.metrics.exposition import PREFIX, Labels, Metric, by_state, lines_of, own_metric
+from supervisor.observe.metrics.in_master.totals import Totals
+from supervisor.observe.metrics.messages import LATENCY_BOUNDS, AskMetrics
 
-_PREFIX = "asgi_supervisor_"
 _WAIT = 0.015
 _LINES_PER_TURN = 500
 
@@ -23,18 +23,19 @@ _BY_SLOT = {
 }
 
 
-class Metrics:
-    def __init__(self, reports: Reports) -> None:
-        self._reports = reports
-        self._children = reports.children
-        self._telemetry = reports.children.telemetry
+class MetricsPage:
+    def __init__(self, master: Master, totals: Totals, others: list[Callable[[], Iterator[Metric]]]) -> None:
+        """`others` give the metrics of other features."""
+        self._master = master
+        self._totals = totals
+        self._sources = [self._own, *others]
 
     async def render(self) -> bytes:
         # Whatever is late is shown as it last was, so that a blocked worker never holds up a scrape.
-        await asyncio.gather(self._reports.refresh_usage(_WAIT), self._refresh_app_metrics())
-        ours = list(self._own(self._reports.snapshot()))
+        await asyncio.gather(self._master.reports.refresh_usage(_WAIT), self._refresh_app_metrics())
+        ours = [each for source in self._sources for each in source()]
         theirs = [
-            each for each in await self._telemetry.app_metrics.merged() if not each.name.startswith(_PREFIX)
+            each for each in await self._totals.app_metrics.merged() if not each.name.startswith(PREFIX)
         ]
         lines = chain.from_iterable(map(lines_of, ours + theirs))
         pieces = []
@@ -44,9 +45,9 @@ class Metrics:
         return b"".join(pieces)
 
     async def _refresh_app_metrics(self) -> None:
-        store = self._telemetry.app_metrics
+        store = self._totals.app_metrics
         asked = set()
-        for process in self._children.by_row.values():
+        for process in self._master.children.by_row.values():
             if process.is_promoted and process.id not in store.awaited:
                 asked.add(process.id)
                 process.channel.send(AskMetrics())
@@ -57,52 +58,36 @@ class Metrics:
                     store.updated.clear()
                     await store.updated.wait()
 
-    def _own(self, status: Status) -> Iterator[Metric]:
-        totals = self._telemetry.totals
-        responses = {_label("status", code): count for code, count in sorted(totals.responses.items())}
-        yield _metric(
-            "requests_total", "counter", "Responses by status; 499 is a client that left.", responses
-        )
+    def _own(self) -> Iterator[Metric]:
+        lifecycle, workers = self._master.lifecycle, self._master.reports.workers()
+        responses = dict(sorted(self._totals.tally.responses.items()))
+        text = "Responses by status; 499 is a client that left."
+        yield own_metric("requests_total", "counter", text, responses, "status")
         yield self._latency()
         for name, (field, text) in _BY_SLOT.items():
-            summed: defaultdict[Labels, float] = defaultdict(float)
-            for worker in status.workers:
-                summed[_label("slot", worker.slot)] += getattr(worker, field)
-            yield _metric(name, "gauge", text, summed)
-        lags = {_label("slot", each.slot): _lag(each) for each in sorted(status.workers, key=_lag)}
-        yield _metric("loop_lag_seconds", "gauge", "The event loop's worst delay in the last seconds.", lags)
-        waiting = self._reports.listeners.accept_queues()
-        queues = {_label("address", name): count for name, count in waiting.items()}
-        yield _metric("accept_queue", "gauge", "Connections that wait to be accepted.", queues)
-        states = ("starting", "ready", "serving", "draining", "ending", "waiting")
-        for name, members in (("workers", status.workers), ("offload_processes", status.offload.processes)):
-            counts = {
-                _label("state", state): sum(each.state == state for each in members) for state in states
-            }
-            yield _metric(name, "gauge", "Processes by state.", counts)
-        for name, kind, text, value in (
-            ("stalls_total", "counter", "Times that an event loop was blocked too long.", status.stall_count),
-            (
-                "restarts_total",
-                "counter",
-                "Workers replaced after a crash, a hang or recycling.",
-                status.restarts,
-            ),
-            ("offload_queue", "gauge", "Jobs that wait for the offload pool.", status.offload.waiting),
-            ("state_keys", "gauge", "Keys of shared state in the master.", status.shared_state.keys),
-            ("state_bytes", "gauge", "Memory of shared state in the master.", status.shared_state.memory),
-            ("ready", "gauge", "1 while /readyz answers 200.", int(status.ready)),
-            ("release", "gauge", "The number of the serving release.", status.release or 0),
-        ):
-            yield _metric(name, kind, text, {(): value})
+            summed: defaultdict[str, float] = defaultdict(float)
+            for worker in workers:
+                summed[worker.label] += getattr(worker, field)
+            yield own_metric(name, "gauge", text, summed, "slot")
+        lags = {each.label: _lag(each) for each in sorted(workers, key=_lag)}
+        text = "The event loop's worst delay in the last seconds."
+        yield own_metric("loop_lag_seconds", "gauge", text, lags, "slot")
+        queues = self._master.listeners.accept_queues()
+        yield own_metric("accept_queue", "gauge", "Connections that wait to be accepted.", queues, "address")
+        yield by_state("workers", workers)
+        text = "Workers replaced after a crash, a hang or recycling."
+        yield own_metric("restarts_total", "counter", text, lifecycle.fleet.restarts)
+        yield own_metric("ready", "gauge", "1 while /readyz answers 200.", int(lifecycle.ready))
+        release = lifecycle.fleet.current.number if lifecycle.fleet.current else 0
+        yield own_metric("release", "gauge", "The number of the serving release.", release)
 
     def _latency(self) -> Metric:
-        totals = self._telemetry.totals
-        name = f"{_PREFIX}request_duration_seconds"
+        totals = self._totals.tally
+        name = f"{PREFIX}request_duration_seconds"
         count = sum(totals.responses.values())
         buckets = zip((*LATENCY_BOUNDS, "+Inf"), (*totals.at_most, count), strict=True)
         samples: dict[tuple[str, Labels], float] = {
-            (f"{name}_bucket", _label("le", le)): n for le, n in buckets
+            (f"{name}_bucket", (("le", str(le)),)): n for le, n in buckets
         }
         samples |= {(f"{name}_sum", ()): totals.seconds, (f"{name}_count", ()): count}
         return Metric(name, "histogram", "From a request's head to the end of its response.", samples)
@@ -110,11 +95,3 @@ class Metrics:
 
 def _lag(worker: WorkerStatus) -> float:
     return max(worker.lag, worker.blocked_for)
-
-
-def _label(name: str, value: object) -> Labels:
-    return ((name, str(value)),)
-
-
-def _metric(name: str, kind: str, text: str, values: Mapping[Labels, float]) -> Metric:
-    return Metric(_PREFIX + name, kind, text, {(_PREFIX + name, labels): n for labels, n in values.items()})

@@ -1,63 +1,54 @@
-"""Takes in what children tell of their work: tallies, stalls and the app's own metrics."""
+"""Adds up what children report: their responses, their loop's lag, and the app's own metrics."""
 
 import time
-from collections.abc import Callable
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
 
-from supervisor.ipc import messages
+from supervisor.ipc.channel import Channel
+from supervisor.ipc.status import WorkerStatus
 from supervisor.master.child import ChildProcess
-from supervisor.master.lifecycle import events
+from supervisor.master.half import MasterHalf
+from supervisor.master.lifecycle.records import WORKER
 from supervisor.observe.metrics.in_master.app_metrics import AppMetricsStore
-from supervisor.observe.stalls.in_master import StallRecord
-from supervisor.offload.in_master.learning import RouteLearner
+from supervisor.observe.metrics.messages import LATENCY_BOUNDS, AppMetrics, Tally
+from supervisor.observe.stalls.messages import Stall
+
+_LAG_MEMORY = 2.0
 
 
-class Telemetry:
-    def __init__(
-        self, by_row: dict[int, ChildProcess], report: Callable[[events.LifecycleEvent], None]
-    ) -> None:
-        self.totals = messages.Tally()
+@dataclass
+class _OfChild:
+    id: int
+    tally: Tally = field(default_factory=Tally)
+    lags: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=32))
+    """When each was reported, and how long it was."""
+
+
+class Totals(MasterHalf):
+    def __init__(self) -> None:
+        self.tally = Tally()
         """Of all workers, living and dead."""
-        self.stalls = StallRecord()
-        self.learner = RouteLearner()
         self.app_metrics = AppMetricsStore()
-        self._by_row = by_row
-        self._report = report
+        self._children: dict[Channel, _OfChild] = {}
 
-    def handle(self, process: ChildProcess, message: object) -> None:
-        match message:
-            case messages.Tally():
-                self.totals.add(message)
-                process.tally.add(message)
-                process.note_lag(message.lag)
-                if process.lacks_rules:
-                    self.tell_rules(process)
-            case messages.Stall() if process.in_pool:
-                self.learner.blocked_in_pool(message)
-            case messages.Stall():
-                self._note_stall(process, message)
-            case messages.Ran(rule, route) if self.learner.ran_in_pool(rule, route):
-                self._announce_rules()
-            case messages.AppMetrics(families):
-                self.app_metrics.update(process.id, process.label, families)
+    def on_child(self, child: ChildProcess) -> None:
+        own, listen = self._children.setdefault(child.channel, _OfChild(child.id)), child.channel.listen
+        listen(Tally, self.tally.add)
+        listen(Tally, own.tally.add)
+        listen(Tally, lambda tally: own.lags.append((time.monotonic(), tally.lag)))
+        listen(AppMetrics, lambda found: self.app_metrics.update(child.id, child.label, found.families))
+        if child.role is WORKER:
+            listen(Stall, lambda stall: own.lags.append((time.monotonic(), stall.seconds)))
 
-    def _note_stall(self, process: ChildProcess, stall: messages.Stall) -> None:
-        settings = process.settings
-        can_learn = "auto" in settings.offload
-        process.note_lag(stall.seconds)
-        if 0 < settings.stall_threshold <= stall.seconds:
-            self.stalls.add(process.slot or 0, stall, can_learn)
-            self._report(events.Stalled(process.id, stall.seconds, stall.request, stall.place))
-        if can_learn and self.learner.blocked(stall, process.id, time.monotonic()):
-            self._announce_rules()
+    def on_gone(self, channel: Channel) -> None:
+        if own := self._children.pop(channel, None):
+            self.app_metrics.retire(own.id)
 
-    def _announce_rules(self) -> None:
-        for process in self._by_row.values():
-            if process.is_promoted:
-                self.tell_rules(process)
+    def add_status(self, status: dict[str, Any]) -> None:
+        status["latency_bounds"] = LATENCY_BOUNDS
 
-    def tell_rules(self, process: ChildProcess) -> None:
-        if not process.in_pool and "auto" in process.settings.offload:
-            # One that is not reading gets only the latest, once it is heard from again.
-            process.lacks_rules = bool(process.channel.backlog)
-            if not process.lacks_rules:
-                process.channel.send(messages.Learned(self.learner.rules, self.learner.exempt))
+    def add_child_status(self, child: ChildProcess, status: WorkerStatus) -> None:
+        own, since = self._children[child.channel], time.monotonic() - _LAG_MEMORY
+        status.lag = round(max((lag for at, lag in own.lags if at > since), default=0.0), 4)
+        status.latency_counts = [*own.tally.at_most, sum(own.tally.responses.values())]

@@ -1,33 +1,34 @@
 """Reads the app's own prometheus_client metrics, for the master to merge with those of the other workers."""
 
-import asyncio
 import logging
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 
-from supervisor.ipc.messages import AppMetrics, Family
+from supervisor.observe.metrics.messages import AppMetrics, AskMetrics, Family
+from supervisor.worker.half import WorkerHalf
+from supervisor.worker.process import AppProcess
 
 logger = logging.getLogger("supervisor")
 
 _MAX_SAMPLES = 50_000
 
 
-class MetricsReader:
-    def __init__(self, loop: asyncio.AbstractEventLoop, send: Callable[[AppMetrics], None]) -> None:
-        self._loop = loop
-        self._send = send
+class MetricsReader(WorkerHalf):
+    def __init__(self, process: AppProcess) -> None:
+        self._loop = process.loop
+        self._send = process.channel.send
         self._has_warned = self._is_final = False
+        process.channel.listen(AskMetrics, self._report_soon)
 
-    def report_soon(self) -> None:
+    def _report_soon(self, _: AskMetrics) -> None:
         if "prometheus_client" in sys.modules:
             # A collector may be slow, or query a database. The app's own threads may all be taken.
             threading.Thread(target=self._read_in_thread, name="supervisor metrics", daemon=True).start()
         else:
             self._report([], None)
 
-    def report_last(self) -> None:
+    def on_exit(self) -> None:
         self._report(*_read())
         self._is_final = True  # A thread may still come back with an older reading.
 

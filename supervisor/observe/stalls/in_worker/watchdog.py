@@ -12,19 +12,24 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import FrameType
 
-from supervisor.ipc.messages import Load, Stall
-from supervisor.ipc.scoreboard import Row
 from supervisor.observe.stalls.in_worker.clocks import Clocks, Spent
+from supervisor.observe.stalls.in_worker.places import place_in_app, route_in
+from supervisor.observe.stalls.messages import Stall
+from supervisor.protocols.site import Site
 from supervisor.worker import OWN_CODE
-from supervisor.worker.frames import RunningRequest, outward, place_in_app, request_of
+from supervisor.worker.frames import RunningRequest, outward, request_of
+from supervisor.worker.half import WorkerHalf
+from supervisor.worker.process import AppProcess
 
 _LOOKS_PER_THRESHOLD = 4
 _SHORTEST_PERIOD = 0.005
 _LONGEST_PERIOD = 0.1
 _DOZE_AFTER = 0.1
 _DOZE_PERIOD = 0.25
+_WAITING = AppProcess.run_loop.__code__
+"""The code of the innermost Python frame while the loop has nothing to do."""
 
 
 @dataclass
@@ -41,37 +46,33 @@ class _Episode:
     places: Counter[str] = field(default_factory=Counter)
 
 
-class Watchdog:
-    def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        load: Load,
-        row: Row,
-        threshold: float,
-        waiting_code: CodeType,
-        report: Callable[[Stall], None],
-    ) -> None:
-        """`waiting_code` is that of the innermost Python frame while the loop has nothing to do."""
-        self._loop = loop
-        self._load = load
-        self._row = row
-        self._threshold = threshold
-        self._period = min(max(threshold / _LOOKS_PER_THRESHOLD, _SHORTEST_PERIOD), _LONGEST_PERIOD)
-        self._waiting_code = waiting_code
-        self._report = report
+class Watchdog(WorkerHalf):
+    def __init__(self, process: AppProcess, thresholds: list[float]) -> None:
+        """It reports each stall that passes the lowest of the thresholds. Zero asks for none."""
+        self._loop, self._load, self._row = process.loop, process.load, process.row
+        self._channel = process.channel
+        self._threshold = min(filter(None, thresholds), default=0)
+        self._period = min(max(self._threshold / _LOOKS_PER_THRESHOLD, _SHORTEST_PERIOD), _LONGEST_PERIOD)
         self._loop_thread = threading.get_ident()
-        self._clocks = Clocks()
-        self._spent = self._clocks.read()
-        self._looked_at = self._woken_at = time.monotonic()
         self._episode: _Episode | None = None
         self._answered_at: float | None = 0.0
         """When the loop ran the last probe. None while that one is pending."""
         self._roused = threading.Event()
         self._stopped = False
-        threading.Thread(target=self._run, name="supervisor watchdog", daemon=True).start()
 
-    def stop(self) -> None:
+    def on_serve(self, site: Site | None) -> None:
+        if self._threshold:
+            self._clocks = Clocks()
+            self._spent = self._clocks.read()
+            self._looked_at = self._woken_at = time.monotonic()
+            threading.Thread(target=self._run, name="supervisor watchdog", daemon=True).start()
+
+    def on_drained(self) -> None:
         self._stopped = True
+
+    def _report(self, stall: Stall) -> None:
+        if not self._channel.backlog:
+            self._channel.send(stall)
 
     def _run(self) -> None:
         active_at = self._looked_at
@@ -102,7 +103,7 @@ class Watchdog:
     def _look(self) -> None:
         frames, task = sys._current_frames(), asyncio.current_task(self._loop)
         frame = frames.get(self._loop_thread)
-        if frame and frame.f_code is self._waiting_code:
+        if frame and frame.f_code is _WAITING:
             frame = None
         answered_at, now = self._answered_at, time.monotonic()
         previous, self._looked_at = self._looked_at, now
@@ -122,7 +123,7 @@ class Watchdog:
             frame = None
 
         # Outside any task, the callback that the loop is running: the frame that the loop's own has called.
-        called = (each for each in outward(frame) if each.f_back and each.f_back.f_code is self._waiting_code)
+        called = (each for each in outward(frame) if each.f_back and each.f_back.f_code is _WAITING)
         culprit = frame and (task or next(called, None))
         if (episode := self._episode) and (answered_at is not None or culprit is not episode.culprit):
             self._episode = None
@@ -141,7 +142,7 @@ class Watchdog:
         episode.last_seen = now
         if place and now - episode.began + self._period >= self._threshold:
             episode.places[place] += 1
-            episode.route = episode.route or (episode.request.route(frame) if episode.request else None)
+            episode.route = episode.route or (route_in(episode.request, frame) if episode.request else None)
             episode.is_import |= any(each.f_code.co_name == "_find_and_load" for each in outward(frame))
             self._row.show_blocker(f"{episode.request} at {place}" if episode.request else place)
 

@@ -4,10 +4,12 @@ import asyncio
 import logging
 import time
 
-from supervisor.cluster import messages as wire
 from supervisor.cluster.errors import ClusterError
-from supervisor.cluster.in_worker.link import Link, next_id
+from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.messages import StoreError, next_id
+from supervisor.throttle.admission import messages as wire
 from supervisor.throttle.admission.filters import MINUTE_NS, WINDOW, Filters, Generation
+from supervisor.throttle.admission.in_worker.redis_filters import SharedFilters
 
 _INTERVAL = 1.0
 _WARNING_INTERVAL = 60.0
@@ -20,7 +22,8 @@ class Merger:
         assert link.redis
         self._link = link
         self._filters = filters
-        self._shared = link.redis.filters
+        # The filters get a pipeline of their own, so that no request's command waits behind one.
+        self._shared = SharedFilters(link.redis.new_pipeline(), link.redis.key_prefix)
         self._sent: dict[int, int] = {}
         """By minute, this instance's count of users when its filter was last sent."""
         self._merged: dict[int, int] = {}
@@ -33,7 +36,7 @@ class Merger:
             try:
                 if await self._link.call_master(wire.LeadMerging(next_id())):
                     await self._exchange()
-            except (wire.StoreError, ClusterError) as error:
+            except (StoreError, ClusterError) as error:
                 self._warn(str(error))
             await asyncio.sleep(_INTERVAL)
 

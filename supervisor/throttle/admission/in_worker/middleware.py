@@ -11,8 +11,7 @@ from time import monotonic
 from typing import Any
 
 from supervisor.cluster.in_worker.current import current_link, is_attached
-from supervisor.cluster.in_worker.link import next_id
-from supervisor.cluster.messages import SWITCH_POSITIONS, SetSwitch, Switch
+from supervisor.cluster.messages import next_id
 from supervisor.protocols.retry_later import App, Receive, Scope, Send, refuse
 from supervisor.protocols.routes import Rules
 from supervisor.settings import formats
@@ -20,6 +19,7 @@ from supervisor.throttle import tokens
 from supervisor.throttle.admission.filters import WINDOW
 from supervisor.throttle.admission.in_worker.gate import Gate
 from supervisor.throttle.admission.in_worker.recent_users import RecentUsers, recent_users
+from supervisor.throttle.admission.messages import SWITCH_POSITIONS, SetSwitch, Switch
 
 _HEADS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
 _LONG_REQUEST = 1.0
@@ -84,10 +84,11 @@ class Admission:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             if is_attached():
-                recent_users()  # A machine that joins others learns their users while it starts.
+                recent_users().keep_current()  # A machine that joins others learns their users as it starts.
             await self.app(scope, receive, send)
             return
         users = recent_users()
+        users.keep_current()
         gate = self._gate(users)
         gate.notice_request()
         token = await tokens.find_key(self._key, scope)
@@ -107,8 +108,8 @@ class Admission:
     def _gate(self, users: RecentUsers) -> Gate:
         gate: Gate | None = getattr(self._of_thread, "gate", None)
         if gate is None or gate.loop is not asyncio.get_running_loop():
-            # The offload pool is there to be blocked, and has a bounded queue of its own.
-            max_lag = self._max_lag if users.link.slot >= 0 else None
+            # Only a worker's lag tells of overload. The loops of other roles are there to be blocked.
+            max_lag = self._max_lag if users.link.role == "worker" else None
             gate = self._of_thread.gate = Gate(max_lag, self._max_in_flight, self._cooldown)
         return gate
 

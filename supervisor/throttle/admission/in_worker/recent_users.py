@@ -2,14 +2,15 @@
 
 import asyncio
 import contextvars
-import functools
 import hashlib
+from functools import cached_property
 
 from supervisor.cluster.in_worker.current import current_link
-from supervisor.cluster.in_worker.link import Link, next_id
+from supervisor.cluster.in_worker.link import Link
 from supervisor.cluster.in_worker.loops import run_on
-from supervisor.cluster.messages import DIGEST_SIZE, Remember
+from supervisor.cluster.messages import next_id
 from supervisor.throttle.admission.filters import WINDOW, Filters, Generation
+from supervisor.throttle.admission.messages import DIGEST_SIZE, Remember
 
 _LONGEST_WAIT = 0.25
 _REFRESH_INTERVAL = 30.0
@@ -17,12 +18,8 @@ _REFRESHES_PER_TURN = 50
 
 
 def recent_users() -> "RecentUsers":
-    return _of_link(current_link())
-
-
-@functools.lru_cache(maxsize=1)
-def _of_link(link: Link) -> "RecentUsers":
-    return RecentUsers(link)
+    users: RecentUsers = current_link().companions[RecentUsers]
+    return users
 
 
 def _digest(generation: Generation, token: bytes) -> bytes:
@@ -30,15 +27,23 @@ def _digest(generation: Generation, token: bytes) -> bytes:
 
 
 class RecentUsers:
-    def __init__(self, link: Link) -> None:
-        assert link.shared_memory is not None
+    def __init__(self, link: Link, descriptor: int) -> None:
+        """`descriptor` is that of the filters' memory, which is mapped only if the app uses it."""
         self.link = link
-        self.filters = Filters(link.shared_memory)
+        self._descriptor = descriptor
         self.present: dict[object, bytes] = {}
         """The token of each request and WebSocket in progress, which is activity for as long as it lasts."""
         self._background: asyncio.Task[None] | None = None
         self._master_is_late = False
-        run_on(link.loop, self._start)
+
+    @cached_property
+    def filters(self) -> Filters:
+        return Filters(self._descriptor)
+
+    def keep_current(self) -> None:
+        """Start the task that refreshes the users who are present, and merges with other machines."""
+        if not self._background:
+            run_on(self.link.loop, self._start)
 
     def age(self, token: bytes) -> int:
         """Minutes since the user was active, or WINDOW for a stranger. 0 if there is nothing to record."""
@@ -71,12 +76,15 @@ class RecentUsers:
         self._master_is_late = False
 
     def _start(self) -> None:
-        self._background = asyncio.create_task(self._run(), name="admission", context=contextvars.Context())
+        if not self._background:
+            self._background = asyncio.create_task(
+                self._run(), name="admission", context=contextvars.Context()
+            )
 
     async def _run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._refresh_those_present())
-            if self.link.redis and self.link.slot >= 0:  # The offload pool's loops are often blocked.
+            if self.link.redis and self.link.role == "worker":  # The loops of other roles are often blocked.
                 from supervisor.throttle.admission.in_worker.merging import Merger
 
                 await Merger(self.link, self.filters).run()

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 
 from supervisor.cluster.in_worker.redis.pipeline import Pipeline
-from supervisor.cluster.messages import FILTER_SIZE, HASH_KEY_SIZE, StoreError
+from supervisor.cluster.messages import StoreError
+from supervisor.throttle.admission.messages import FILTER_SIZE, HASH_KEY_SIZE
 
 _EPOCH_SIZE = 8
 _KEY_SECONDS = 3600

@@ -10,9 +10,10 @@ from typing import Literal
 
 from supervisor.cluster.errors import LimitExceeded, StoreFull, Unavailable
 from supervisor.cluster.in_worker.current import current_link
-from supervisor.cluster.in_worker.link import next_id
-from supervisor.cluster.messages import Hit
+from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.messages import next_id
 from supervisor.protocols.retry_later import App, Receive, Scope, Send, refuse
+from supervisor.throttle.rate_limit.messages import Hit
 from supervisor.throttle.tokens import KeyFunction, find_key
 
 _RATE = re.compile(r"([0-9]{1,7}) *(?:/|per) *([0-9]{0,7}) *([a-z]+)")
@@ -43,6 +44,14 @@ def client_address(scope: Scope) -> str:
     except ValueError:
         return host
     return str(address.ipv4_mapped or f"{ipaddress.IPv6Address(int(address) >> 64 << 64)}/64")
+
+
+def share_rate_limits(link: Link, budget: int) -> None:
+    """Teach the Redis back end, if the link has one, to count requests."""
+    if redis := link.redis:
+        from supervisor.throttle.rate_limit.in_worker.redis_rates import RedisRates
+
+        redis.handlers[Hit] = RedisRates(redis.pipeline, redis.key_prefix, budget).hit
 
 
 def _parse_rate(rate: str) -> tuple[int, int]:

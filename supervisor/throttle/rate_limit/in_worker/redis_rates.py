@@ -2,7 +2,8 @@
 
 from supervisor.cluster.in_worker.redis.operations import milliseconds
 from supervisor.cluster.in_worker.redis.pipeline import Pipeline
-from supervisor.cluster.messages import Hit, StoreError
+from supervisor.cluster.messages import StoreError
+from supervisor.throttle.rate_limit.messages import Hit
 
 _SCRIPT = """
 local log, ends, sizes = KEYS[1], KEYS[2], KEYS[3]
