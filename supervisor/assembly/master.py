@@ -1,11 +1,11 @@
 """The master, with each feature's half."""
 
 import signal
-from typing import Any
 
 from supervisor.cluster.in_master.engine import Engine
 from supervisor.master.listeners import Listeners
 from supervisor.master.main import Master
+from supervisor.master.resources import Resources
 from supervisor.observe.logs.in_master import Logs
 from supervisor.observe.metrics.in_master.page import MetricsPage
 from supervisor.observe.metrics.in_master.totals import Totals
@@ -16,9 +16,8 @@ from supervisor.throttle.admission.in_master import Admissions
 from supervisor.throttle.rate_limit.in_master import Rates
 
 
-def assemble(*core: Any, logs: Logs, admin: Listeners | None) -> Master:
-    """`core` are the arguments of Master."""
-    master = Master(*core, pools=[OffloadPolicy()])  # type: ignore[misc]
+def assemble(resources: Resources, logs: Logs, admin: Listeners | None) -> Master:
+    master = Master(resources, pools=[OffloadPolicy()])
     master.loop.add_signal_handler(signal.SIGUSR1, logs.reopen)
     rates = Rates(master.loop, master.settings.rate_limit_memory)
     admissions = Admissions()

@@ -18,6 +18,7 @@ from supervisor.master.cores import worker_count
 from supervisor.master.groups import Groups
 from supervisor.master.listeners import Listeners, inherited_descriptors
 from supervisor.master.releases import Releases
+from supervisor.master.resources import Resources
 from supervisor.master.systemd import ServiceManager
 from supervisor.observe.logs.in_master import Logs
 from supervisor.observe.logs.lines import LoggedError
@@ -93,8 +94,9 @@ def _run_master(arguments: Mapping[str, object], host: HostProgram | None) -> No
         # The rest of the master takes a third as long to import as a template, so the two run side by side.
         releases.start_first_template()
         groups = cleanup.enter_context(closing(Groups()))
-        core = configurator, releases, groups, listeners, control, systemd
-        master = _master_assembly()(*core, logs=logs, admin=admin)
+        master = _master_assembly()(
+            Resources(configurator, releases, groups, listeners, control, systemd), logs, admin
+        )
         master.halves += [host.attach(master)] if host else []
         failure = master.loop.run_until_complete(master.run(cleanup))
         if failure and (settings.log_file or settings.log_format == "json"):
@@ -105,7 +107,7 @@ def _run_master(arguments: Mapping[str, object], host: HostProgram | None) -> No
         raise StartupError(failure)
 
 
-def _master_assembly() -> "Callable[..., Master]":
+def _master_assembly() -> "Callable[[Resources, Logs, Listeners | None], Master]":
     from supervisor.assembly.master import assemble
 
     return assemble

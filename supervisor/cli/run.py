@@ -60,7 +60,12 @@ class _TakesSettings(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Completion sees half-typed lines, which are no cause for an error.
-        return super().parse_args(ctx, args if ctx.resilient_parsing else translate(args))
+        args, ctx.meta["variables"] = (args, {}) if ctx.resilient_parsing else translate(args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        os.environ.update(ctx.meta["variables"])  # The app inherits those of --env from this process.
+        return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[Any]] = {"Options": [*self._own, self.get_help_option(ctx)]}

@@ -1,12 +1,9 @@
 """`cluster.local()`: the master's engine in a thread, behind the same kind of channel."""
 
-import asyncio
-import threading
-from concurrent.futures import Future
 from typing import Self
 
 from supervisor.cluster.in_worker.current import install, is_attached
-from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.in_worker.threads import LinkThread
 from supervisor.settings import parse_settings
 
 
@@ -25,42 +22,24 @@ class local:
 
     def drain(self) -> None:
         """Act as a worker that has been told to retire."""
-        self._link.draining.set()
+        self._thread.link.draining.set()
 
     def __enter__(self) -> Self:
         if is_attached():
             raise RuntimeError("cluster.local() cannot be used in a worker or inside another cluster.local()")
-        started: Future[Link] = Future()
-        self._thread = threading.Thread(target=self._run, args=[started], name="cluster.local", daemon=True)
-        self._thread.start()
-        self._link = started.result()
-        install(self._link)
+        # Only the assembly knows which features share the engine. A worker never needs this import.
+        from supervisor.assembly.local import own_engine
+
+        self._thread = LinkThread("cluster.local", own_engine(self._settings))
+        install(self._thread.link)
         return self
 
     def __exit__(self, *_: object) -> None:
         install(None)
-        self._link.loop.call_soon_threadsafe(self._stopping.set)
-        self._thread.join()
+        self._thread.close()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, *_: object) -> None:
         self.__exit__()
-
-    def _run(self, started: Future[Link]) -> None:
-        try:
-            asyncio.run(self._serve(started))
-        except Exception as error:
-            if started.done():
-                raise
-            started.set_exception(error)
-
-    async def _serve(self, started: Future[Link]) -> None:
-        # Only the assembly knows which features share the engine. A worker never needs this import.
-        from supervisor.assembly.local import own_engine
-
-        self._stopping = asyncio.Event()
-        async with own_engine(self._settings) as link:
-            started.set_result(link)
-            await self._stopping.wait()

@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from supervisor.ipc.descriptors import DescriptorNames, encode_with_names
-from supervisor.ipc.framing import FrameReader, Message, encode_frame
+from supervisor.ipc.framing import DescriptorNames, FrameReader, Message, encode_frame
 from supervisor.system.descriptors import MOST_IN_A_MESSAGE
 
 
@@ -23,7 +22,8 @@ class BlockingChannel:
         self.socket.sendall(encode_frame([message]))
 
     def send_descriptors(self, message: Message, descriptors: Mapping[str, int]) -> None:
-        socket.send_fds(self.socket, [encode_with_names(message, descriptors)], list(descriptors.values()))
+        frame = encode_frame([DescriptorNames(list(descriptors)), message])
+        socket.send_fds(self.socket, [frame], list(descriptors.values()))
 
     def receive(self) -> Any:
         """The next message. Raises EOFError once the peer has closed."""

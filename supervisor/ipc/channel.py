@@ -11,8 +11,14 @@ from functools import reduce
 from operator import or_
 from typing import Any, get_args
 
-from supervisor.ipc.descriptors import encode_with_names
-from supervisor.ipc.framing import FrameError, FrameReader, Message, encode_frame, encode_frame_head
+from supervisor.ipc.framing import (
+    DescriptorNames,
+    FrameError,
+    FrameReader,
+    Message,
+    encode_frame,
+    encode_frame_head,
+)
 from supervisor.system.descriptors import EXHAUSTED, close_all
 
 logger = logging.getLogger("supervisor")
@@ -95,7 +101,7 @@ class Channel:
         """Send copies of `descriptors` with a message, to a BlockingChannel."""
         self.flush()
         if not self.closed:
-            frame = encode_with_names(message, descriptors)
+            frame = encode_frame([DescriptorNames(list(descriptors)), message])
             copies: list[int] = []
             try:
                 copies.extend(map(os.dup, descriptors.values()))

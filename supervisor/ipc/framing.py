@@ -23,6 +23,12 @@ class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
     """Base of everything sent over a channel."""
 
 
+class DescriptorNames(Message):
+    """Leads a frame that carries descriptors, so that neither side depends on their order."""
+
+    names: list[str]
+
+
 class FrameError(ConnectionError):
     """The peer sent something that is not a frame of the expected messages, or ours would not be one."""
 

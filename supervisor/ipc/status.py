@@ -10,8 +10,7 @@ class WorkerStatus(msgspec.Struct):
     state: str
     restarts: int
     last_exit: str | None
-    label: str
-    """How status, top and the metrics name it: "0" for a worker, or with its role, as in "offload-0"."""
+    role: str = "worker"
     uptime: float = 0.0
     connections: int = 0
     requests: int = 0
@@ -28,3 +27,12 @@ class WorkerStatus(msgspec.Struct):
     rss: int = 0
     private_memory: int = 0
     changed_code: str | None = None
+
+    @property
+    def label(self) -> str:
+        return label_of(self.role, self.slot)
+
+
+def label_of(role: str, slot: int | None) -> str:
+    """How status, top and the metrics name a child: "0" for a worker, or as in "offload-0"."""
+    return str(slot) if role == "worker" else f"{role}-{slot}"

@@ -10,7 +10,7 @@ import psutil
 from supervisor.ipc.channel import Channel
 from supervisor.ipc.handoff_queue import entry_rules
 from supervisor.ipc.messages import STACK_BEGIN, STACK_END, Load
-from supervisor.master.lifecycle.records import WORKER, Role
+from supervisor.master.lifecycle.records import Role
 from supervisor.system.signals import STACK_SIGNAL
 
 _STACK_POLL = 0.01
@@ -35,10 +35,6 @@ class ChildProcess:
         os.set_blocking(stack_writer, False)
         self.far_ends = {"stack pipe": stack_writer}
         """The descriptors that are the child's, until they are sent to it."""
-
-    @property
-    def label(self) -> str:
-        return str(self.slot) if self.role is WORKER else f"{self.role.name}-{self.slot}"
 
     def close_far_ends(self) -> None:
         while self.far_ends:

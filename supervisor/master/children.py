@@ -7,7 +7,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -16,12 +16,10 @@ from supervisor.ipc.channel import Channel
 from supervisor.ipc.handoff_queue import HandoffQueue
 from supervisor.ipc.scoreboard import Scoreboard
 from supervisor.master.child import ChildProcess, describe_exit, has_exited
-from supervisor.master.groups import Groups
 from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.records import TEMPLATE, WORKER, Role
-from supervisor.master.listeners import Listeners
-from supervisor.master.releases import Releases
+from supervisor.master.resources import Resources
 from supervisor.system import descriptors
 from supervisor.system.terminal import printable
 
@@ -35,18 +33,18 @@ class Children:
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
-        listeners: Listeners,
-        releases: Releases,
-        groups: Groups,
+        resources: Resources,
         halves: Sequence[MasterHalf],
-        report: Callable[[events.LifecycleEvent], None],
+        report: events.Report,
     ) -> None:
         self.processes: dict[int, ChildProcess] = {}
         self.by_row: dict[int, ChildProcess] = {}
         self._loop = loop
-        self._listeners = listeners
-        self._releases = releases
-        self._groups = groups
+        self._listeners, self._releases, self._groups = (
+            resources.listeners,
+            resources.releases,
+            resources.groups,
+        )
         self._halves = halves
         self._report = report
         self._board_file = Scoreboard.create_file()

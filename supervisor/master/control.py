@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -33,26 +34,17 @@ class _Caller:
         self.tasks: set[asyncio.Task[None]] = set()
 
 
+@dataclass
 class ControlServer:
-    def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        lifecycle: Lifecycle,
-        announcer: Announcer,
-        reports: Reports,
-        halves: Sequence[MasterHalf],
-        report: Callable[[events.LifecycleEvent], None],
-        reload: Callable[[], str | None],
-    ) -> None:
-        """`reload` begins one, or returns why it cannot."""
-        self._reload = reload
-        self._loop = loop
-        self._lifecycle = lifecycle
-        self._announcer = announcer
-        self._reports = reports
-        self._halves = halves
-        self._report = report
-        self._clients: set[_Caller] = set()
+    _loop: asyncio.AbstractEventLoop
+    _lifecycle: Lifecycle
+    _announcer: Announcer
+    _reports: Reports
+    _halves: Sequence[MasterHalf]
+    _report: events.Report
+    _reload: Callable[[], str | None]
+    """Begins a reload, or returns why it cannot."""
+    _clients: set[_Caller] = field(default_factory=set)
 
     def listen(self, listener: socket.socket) -> None:
         self._loop.add_reader(listener.fileno(), self._accept, listener)

@@ -13,20 +13,15 @@ import uvloop
 from supervisor.master import capacity, file_watcher, monitor
 from supervisor.master.announcer import Announcer
 from supervisor.master.children import Children
-from supervisor.master.configurator import Configurator
 from supervisor.master.control import ControlServer
-from supervisor.master.control_socket import ControlSocket
 from supervisor.master.cores import worker_count
-from supervisor.master.groups import Groups
 from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.fleet import PoolPolicy
 from supervisor.master.lifecycle.machine import Lifecycle
-from supervisor.master.listeners import Listeners
-from supervisor.master.releases import Releases
 from supervisor.master.reports import Reports
+from supervisor.master.resources import Resources
 from supervisor.master.signals import Signals
-from supervisor.master.systemd import ServiceManager
 from supervisor.settings import MAX_WORKERS, Settings, StartupError
 from supervisor.system.kernel import set_title
 
@@ -34,31 +29,18 @@ logger = logging.getLogger("supervisor")
 
 
 class Master:
-    def __init__(
-        self,
-        configurator: Configurator,
-        releases: Releases,
-        groups: Groups,
-        listeners: Listeners,
-        control: ControlSocket,
-        systemd: ServiceManager,
-        pools: Sequence[PoolPolicy],
-    ) -> None:
+    def __init__(self, resources: Resources, pools: Sequence[PoolPolicy]) -> None:
+        self._configurator, self._releases, self._groups, self.listeners, control, self._systemd = resources
         self.loop = loop = uvloop.new_event_loop()
-        self.settings = settings = configurator.first.settings
-        self.listeners = listeners
-        self.control_file = control.file
+        settings, origins, _ = self._configurator.first
+        self.settings, self.control_file = settings, control.file
         self.halves: list[MasterHalf] = []
         """The features, which are added before `run`."""
-        self._configurator = configurator
-        self._releases = releases
-        self._groups = groups
-        self._systemd = systemd
-        count, self._count_reason = worker_count(settings, configurator.first.origins.get("workers"))
+        count, self._count_reason = worker_count(settings, origins.get("workers"))
         self.lifecycle = Lifecycle(settings, count, random.Random(), pools)
-        self.children = Children(loop, listeners, releases, groups, self.halves, self.handle)
+        self.children = Children(loop, resources, self.halves, self.handle)
         self._monitor = monitor.Monitor(loop, self.children, watch_memory=bool(settings.max_memory))
-        self.reports = Reports(self.lifecycle, self.children, self._monitor, releases, self.halves, listeners)
+        self.reports = Reports(self.lifecycle, self.children, self._monitor, resources, self.halves)
         self.announcer = Announcer(loop, self.lifecycle.fleet, self.children)
         self._control = ControlServer(
             loop, self.lifecycle, self.announcer, self.reports, self.halves, self.handle, self._reload

@@ -6,6 +6,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -15,9 +16,8 @@ from supervisor.master.children import Children
 from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.lifecycle.records import WORKER, Child, Role, State
-from supervisor.master.listeners import Listeners
 from supervisor.master.monitor import Monitor
-from supervisor.master.releases import Releases
+from supervisor.master.resources import Resources
 
 _USAGE_WAIT = 0.25
 _BLOCKED = 0.2
@@ -41,23 +41,16 @@ class _RecentEvents(logging.Handler):
         self.lines.append(time.strftime("%H:%M:%S ", time.localtime(record.created)) + headline)
 
 
+@dataclass
 class Reports:
-    def __init__(
-        self,
-        lifecycle: Lifecycle,
-        children: Children,
-        monitor: Monitor,
-        releases: Releases,
-        halves: Sequence[MasterHalf],
-        listeners: Listeners,
-    ) -> None:
-        self.last_reload_error: str | None = None
-        self._children = children
-        self._listeners = listeners
-        self._lifecycle = lifecycle
-        self._monitor = monitor
-        self._releases = releases
-        self._halves = halves
+    _lifecycle: Lifecycle
+    _children: Children
+    _monitor: Monitor
+    _resources: Resources
+    _halves: Sequence[MasterHalf]
+    last_reload_error: str | None = None
+
+    def __post_init__(self) -> None:
         self._started_at = time.monotonic()
         self._events = _RecentEvents()
         logging.getLogger("supervisor").addHandler(self._events)
@@ -71,9 +64,9 @@ class Reports:
             "state": self._lifecycle.state,
             "ready": self._lifecycle.ready,
             "uptime": round(time.monotonic() - self._started_at, 3),
-            "addresses": self._listeners.addresses,
+            "addresses": self._resources.listeners.addresses,
             "release": current.number if current else None,
-            "directory": self._releases.pin(current.number).load.app_directory if current else None,
+            "directory": self._resources.releases.pin(current.number).load.app_directory if current else None,
             "wanted_workers": fleet.wanted,
             "restarts": fleet.restarts,
             "last_reload_error": self.last_reload_error,
@@ -97,9 +90,7 @@ class Reports:
         if (current := fleet.current) and not self._lifecycle.stopping:
             for slot in set(fleet.wanted_slots()) - held:
                 past = slot.restarts, slot.last_exit
-                workers.append(
-                    WorkerStatus(slot.number, None, current.number, "waiting", *past, str(slot.number))
-                )
+                workers.append(WorkerStatus(slot.number, None, current.number, "waiting", *past))
         return sorted(workers, key=lambda worker: worker.slot)
 
     def health(self) -> Health:
@@ -138,7 +129,7 @@ class Reports:
             state=worker.state.value,
             restarts=slot.restarts,
             last_exit=slot.last_exit,
-            label=process.label,
+            role=worker.role.name,
             uptime=round(now - worker.born, 3),
             connections=counters.connections,
             requests=counters.started,

@@ -22,7 +22,7 @@ class Signals:
         self,
         loop: asyncio.AbstractEventLoop,
         groups: Groups,
-        report: Callable[[events.LifecycleEvent], None],
+        report: events.Report,
         reload: Callable[[], object],
         scale_by: Callable[[int], None],
         reap: Callable[[], None],

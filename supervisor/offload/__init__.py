@@ -7,8 +7,7 @@ from supervisor.lazy import export_lazily
 if TYPE_CHECKING:
     from supervisor.offload.errors import Crashed, OffloadError, PoolFull, RemoteTraceback
     from supervisor.offload.in_worker.buffers import SharedBuffer
-    from supervisor.offload.in_worker.calls import partition, run
-    from supervisor.offload.in_worker.current import local
+    from supervisor.offload.in_worker.calls import local, partition, run
 
 __all__ = [
     "Crashed",
@@ -23,7 +22,6 @@ __all__ = [
 
 _MODULES = {
     ".in_worker.buffers": "SharedBuffer",
-    ".in_worker.calls": "partition run",
-    ".in_worker.current": "local",
+    ".in_worker.calls": "local partition run",
 }
 export_lazily(globals(), ".errors", _MODULES)

@@ -46,7 +46,10 @@ class Client:
 
     def status(self) -> Status:
         report: StatusReport = self._ask(AskStatus(), print)
-        return msgspec.convert(report.status, Status)
+        try:
+            return msgspec.convert(report.status, Status)
+        except msgspec.ValidationError:
+            raise ControlError(f"the server at {self.path} is of another version") from None
 
     def carry_out(self, request: Message, on_progress: Callable[[str], object]) -> str:
         """Wait for the outcome, for as long as the master's own timeouts let it take."""

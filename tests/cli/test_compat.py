@@ -24,7 +24,7 @@ def environment(monkeypatch, folder):
 
 
 def translated(line):
-    result = translate(shlex.split(line))
+    result = translate(shlex.split(line))[0]
     run.make_parser(click.Context(run)).parse_args(list(result))
     return " ".join(result)
 
@@ -55,7 +55,7 @@ def test_every_flag_of_uvicorn_is_known_and_so_is_its_variable(environment, caps
         if option.name not in ("version", "date_header", "reset_contextvars"):
             environment[name := f"UVICORN_{option.name.upper()}"] = "1"
             try:
-                assert translate([]) or name in capsys.readouterr().err
+                assert translate([])[0] or name in capsys.readouterr().err
             except click.UsageError as error:
                 assert name in error.message
             del environment[name]
@@ -181,7 +181,7 @@ def test_a_flag_that_cannot_be_honoured_is_refused(theirs, message):
 )
 def test_their_variables_count_for_less_than_flags_and_ours(environment, variables, typed, expected):
     environment |= variables
-    assert " ".join(translate(typed.split())) == expected
+    assert " ".join(translate(typed.split())[0]) == expected
 
 
 @pytest.mark.parametrize("content", ["--daemon", "--unheard-of", "'open"])
@@ -195,7 +195,7 @@ def test_port_gets_a_line_unless_an_address_is_given(environment, capsys):
     environment["PORT"] = "5000"
     translate(["--port", "5000"])
     assert capsys.readouterr().err == ""
-    assert translate([]) == []
+    assert translate([])[0] == []
     assert "--bind 0.0.0.0:$PORT" in capsys.readouterr().err
 
 
@@ -206,10 +206,10 @@ def test_gunicorns_config_file_is_not_passed_over_in_silence(folder):
     )
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "gunicorn.conf.py would not be read" in result.stderr
-    assert translate(["--help"]) == ["--help"]
+    assert translate(["--help"])[0] == ["--help"]
     assert translated("-c /dev/null") == "--config=/dev/null"
     (folder / "asgi-supervisor.toml").touch()
-    assert translate([]) == []
+    assert translate([])[0] == []
 
 
 def test_a_gunicorn_command_line_serves(serve, folder):
@@ -259,3 +259,10 @@ def test_a_variable_that_is_off_stands_for_the_opposite_flag(environment, capsys
     assert translated("a:b") == "a:b"
     notes = capsys.readouterr().err
     assert "UVICORN_DATE_HEADER is ignored" in notes and "SERVER_HEADER" not in notes
+
+
+def test_reading_a_line_leaves_the_environment_alone(environment):
+    environment["GUNICORN_CMD_ARGS"] = "--env FIRST=1 --env SECOND=1"
+    before = dict(environment)
+    assert translate(["--env", "SECOND=2", "a:b"]) == (["a:b"], {"FIRST": "1", "SECOND": "2"})
+    assert environment == before

@@ -19,16 +19,17 @@ from supervisor.settings.formats import switch
 from supervisor.system.terminal import printable
 
 
-def translate(arguments: list[str]) -> list[str]:
+def translate(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     """Respell the arguments of `run` or `check` in our own flags. Raises click.UsageError.
 
-    Also prints a line for each flag that is ignored, and sets the variables that `--env` names.
+    With them come the variables that `--env` names. It prints a line for each flag that is ignored.
     """
     typed = read_arguments(arguments)
     if {"-h", "--help"} & set(typed.rest):
-        return ["--help"]
+        return ["--help"], {}
 
     settings, notes = list(typed.settings), list(typed.notes)
+    variables: dict[str, str] = {}
     given = {each.name for each in settings if not each.implied}
     given |= {name for name in OPTIONS if os.environ.get(variable(name))}
     for source, reading in (
@@ -41,19 +42,20 @@ def translate(arguments: list[str]) -> list[str]:
         notes += reading.notes
         given |= {each.name for each in reading.settings if not each.implied}
         settings = reading.settings + settings
-        os.environ.update(reading.variables)
-    os.environ.update(typed.variables)
+        variables |= reading.variables
+    variables |= typed.variables
+    environment = os.environ | variables
 
     if "config" not in given and not default_config():
         _refuse_unread_config(settings)
-        if os.environ.get("PORT") and not given & {"bind", "host", "port"}:
+        if environment.get("PORT") and not given & {"bind", "host", "port"}:
             notes.append(
                 "the variable PORT is ignored: to listen as gunicorn would, give `--bind 0.0.0.0:$PORT`"
             )
     for note in dict.fromkeys(notes):
         click.echo(f"Note: {printable(note)}", err=True)
     flags = [_spell(each) for each in settings if not (each.implied and each.name in given)]
-    return flags + _with_app(typed, given)
+    return flags + _with_app(typed, None if "app" in given else environment.get("UVICORN_APP")), variables
 
 
 def _with_rival_addresses(names: set[str]) -> set[str]:
@@ -78,9 +80,9 @@ def _spell(setting: Assignment) -> str:
     return spelling if switch(setting.value) else f"--no-{spelling[2:]}"
 
 
-def _with_app(typed: Reading, given: set[str]) -> list[str]:
+def _with_app(typed: Reading, app: str | None) -> list[str]:
     match [word for word in typed.rest if not word.startswith("-")]:
-        case [] if "app" not in given and (app := os.environ.get("UVICORN_APP")):
+        case [] if app:
             return [*typed.rest, app]
         case [module] if re.fullmatch(r"\w[\w.]*", module) and not module.endswith(".py"):
             # As in `gunicorn site.wsgi`.

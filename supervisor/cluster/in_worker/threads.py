@@ -1,9 +1,11 @@
-"""Lets a thread make a call on a link's loop, and wait for it."""
+"""Lets a thread make a call on a link's loop and wait for it, and gives a link a thread of its own."""
 
 import asyncio
 import concurrent.futures
 import functools
+import threading
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from typing import Any, ParamSpec, TypeVar
 
 from supervisor.cluster.errors import OutcomeUnknown, Unavailable
@@ -30,6 +32,35 @@ def waited_for(
         raise OutcomeUnknown("the connection to the shared state closed before the reply")
 
     return call
+
+
+class LinkThread:
+    """Opens a link on a new thread, where it serves every other thread and loop until `close`."""
+
+    def __init__(self, name: str, opening: AbstractAsyncContextManager[Link]) -> None:
+        opened: concurrent.futures.Future[Link] = concurrent.futures.Future()
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(
+            target=asyncio.run, args=[self._hold(opening, opened)], name=name, daemon=True
+        )
+        self._thread.start()
+        self.link = opened.result()
+
+    def close(self) -> None:
+        self.link.loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
+
+    async def _hold(
+        self, opening: AbstractAsyncContextManager[Link], opened: concurrent.futures.Future[Link]
+    ) -> None:
+        try:
+            async with opening as link:
+                opened.set_result(link)
+                await self._closing.wait()
+        except Exception as error:
+            if opened.done():
+                raise
+            opened.set_exception(error)
 
 
 class BlockingState:

@@ -1,5 +1,6 @@
 """What can happen. Children, both templates and workers, go by numbers that the lifecycle gives out."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,6 +10,9 @@ from supervisor.settings import Settings
 
 class LifecycleEvent(Struct):
     pass
+
+
+Report = Callable[[LifecycleEvent], None]
 
 
 class ReloadAsked(LifecycleEvent):

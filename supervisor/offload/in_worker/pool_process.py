@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from supervisor.ipc.messages import Drain
-from supervisor.offload.in_worker import current
+from supervisor.offload.in_worker import calls
 from supervisor.offload.in_worker.jobs import Call, Ending, RequestJob
 from supervisor.offload.in_worker.link import JobLink, LinkClosed
 from supervisor.offload.in_worker.pickling import Packing, Raised, unpack
@@ -43,7 +43,7 @@ class PoolProcess(AppProcess):
                 "Offloaded work runs at the workers' priority, since it cannot be lowered: %s", error
             )
         # A job that waited for the pool from inside it could wait for ever.
-        current.install(current.run_in_thread)
+        calls.install(calls.run_in_thread)
         self._queue = JobQueue(self.take_socket("job sender"), self.take_socket("job receiver"))
         self.channel.listen(WindDown, lambda _: self.warn_of_drain())
         self._tasks: set[asyncio.Task[None]] = set()

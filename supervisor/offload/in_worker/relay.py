@@ -7,7 +7,7 @@ from contextlib import suppress
 from http import HTTPStatus
 
 from supervisor.offload.errors import PoolFull
-from supervisor.offload.in_worker import current
+from supervisor.offload.in_worker import calls
 from supervisor.offload.in_worker.jobs import PoolClient, RequestJob, crashed, outcome_of
 from supervisor.offload.in_worker.link import JobLink, LinkClosed
 from supervisor.offload.job_queue import JobQueue
@@ -36,7 +36,7 @@ class Offloading(WorkerHalf):
         self._given = [rule for rule in process.settings.offload if rule != "auto"]
         self._set_learned(Learned([], []))
         process.channel.listen(Learned, self._set_learned)
-        current.install(self._pool.call)
+        calls.install(self._pool.call)
 
     def wrap(self, app: App) -> App:
         self._app = app

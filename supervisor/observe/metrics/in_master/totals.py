@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from supervisor.ipc.channel import Channel
-from supervisor.ipc.status import WorkerStatus
+from supervisor.ipc.status import WorkerStatus, label_of
 from supervisor.master.child import ChildProcess
 from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle.records import WORKER
@@ -37,7 +37,8 @@ class Totals(MasterHalf):
         listen(Tally, self.tally.add)
         listen(Tally, own.tally.add)
         listen(Tally, lambda tally: own.lags.append((time.monotonic(), tally.lag)))
-        listen(AppMetrics, lambda found: self.app_metrics.update(child.id, child.label, found.families))
+        label = label_of(child.role.name, child.slot)
+        listen(AppMetrics, lambda found: self.app_metrics.update(child.id, label, found.families))
         if child.role is WORKER:
             listen(Stall, lambda stall: own.lags.append((time.monotonic(), stall.seconds)))
 
