@@ -69,7 +69,7 @@ def _run_master(arguments: Mapping[str, object], host: HostProgram | None) -> No
     signal.pthread_sigmask(signal.SIG_BLOCK, MASTER_SIGNALS)
     kernel.adopt_orphans()
     kernel.keep_thread_pools_working()
-    # Inherited as ignored, it would hide the exits of children.
+    # If the parent left SIGCHLD ignored, the exits of children would go unseen.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     activated = [each for each in systemd.descriptors if InheritedAddress(each) != settings.admin_address]
     with ExitStack() as cleanup:

@@ -33,7 +33,7 @@ class _LazyGroup(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        # All of them for an unknown name, so that click can suggest one.
+        # An unknown name loads every command, so that click can suggest one.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
             self.add_command(getattr(import_module(f"supervisor.cli.{_MODULES[name]}"), name), name)
         return super().get_command(ctx, cmd_name)

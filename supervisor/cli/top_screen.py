@@ -59,7 +59,7 @@ _COLUMNS = (
 
 
 def _line(text: str, style: str = "") -> Text:
-    # Text, never markup: paths and messages come from clients and from the app.
+    # Paths and messages come from clients and from the app, so they must not be read as markup.
     return Text(printable(text).replace("\n", " "), style, no_wrap=True, overflow="ellipsis")
 
 

@@ -28,7 +28,7 @@ class BlockingChannel:
     def receive(self) -> Any:
         """The next message. Raises EOFError once the peer has closed."""
         while not self._messages:
-            # Never reads past the frame, so that a Channel can take the socket over afterwards.
+            # This never reads past the frame, so that a Channel can take the socket over afterwards.
             data, descriptors, _, _ = socket.recv_fds(self.socket, self._reader.missing, MOST_IN_A_MESSAGE)
             if not data:
                 raise EOFError

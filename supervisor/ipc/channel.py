@@ -209,7 +209,7 @@ class Channel:
         self.backlog += len(frame)
         last = unsent[-1][0] if unsent and not descriptors else None
         if type(last) is bytearray and len(last) + len(frame) < _BATCH_WEIGHT:
-            # Kept apart, tiny frames would take twenty times the memory that the backlog shows.
+            # Tiny frames are joined, or they would take twenty times the memory that the backlog shows.
             last.extend(frame)
         else:
             unsent.append((frame, descriptors))

@@ -222,7 +222,7 @@ class Children:
 
     def _note_status(self, pid: int, status: int) -> None:
         for process in [each for each in self.processes.values() if each.pid is None]:
-            process.channel.read()  # Its greeting may be waiting.
+            process.channel.read()  # The greeting that tells its pid may still be unread.
         known = next((each for each in self.processes.values() if each.pid == pid), None)
         if not os.WIFSTOPPED(status):
             if known:

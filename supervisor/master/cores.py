@@ -25,7 +25,7 @@ def usable_cores(root: Path) -> tuple[int, str]:
             cores, reason = allowed, "one per core of the CPU affinity"
     quota = min(_quotas(root), default=math.inf)
     if quota < cores:
-        # Rounded up: one worker could never use the half core of a quota of 1.5.
+        # The count is rounded up, since one worker could never use the half core of a quota of 1.5.
         return math.ceil(quota), f"for a cgroup CPU quota of {quota:g}"
     return cores, reason
 
@@ -41,7 +41,7 @@ def _quotas(root: Path) -> Iterator[float]:
             files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
             group = Path(path.lstrip("/"))
             for level in (group, *group.parents):
-                with suppress(OSError, ValueError):  # No such group in this mount, or "max".
+                with suppress(OSError, ValueError):  # The group may be missing, or its quota be "max".
                     quota, period = map(int, " ".join((mount / level / f).read_text() for f in files).split())
                     if quota > 0:
                         yield quota / period

@@ -24,13 +24,13 @@ class FileWatcher:
     def __init__(self, directory: str, files: list[str], on_change: Callable[[str], object]) -> None:
         """`on_change` is called from another thread, with a changed file."""
         self._directory = directory
-        # Not /dev/null, which changes with each write on the machine.
+        # Only regular files are watched, since /dev/null changes with each write on the machine.
         self._files = [os.path.realpath(each) for each in files if os.path.isfile(each)]
         self._on_change = on_change
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
         self._start([directory], has_sources=True)
-        # Their folders, since many an editor saves by replacing the file, and a watch on it would end there.
+        # A watch on a file would end when an editor saves by replacing it, so its folder is watched.
         if outside := {
             os.path.dirname(each) for each in self._files if not Path(each).is_relative_to(directory)
         }:
@@ -47,7 +47,7 @@ class FileWatcher:
         thread = threading.Thread(target=self._run, args=arguments, name="file watcher", daemon=True)
         self._threads.append(thread)
         thread.start()
-        watching.wait(_START_WAIT)  # Or a save just after the first import could be missed.
+        watching.wait(_START_WAIT)  # Without this wait, a save just after the import could be missed.
 
     def _run(self, folders: list[str], has_sources: bool, watching: threading.Event) -> None:
         import watchfiles

@@ -32,7 +32,7 @@ class SocketFile:
         self.path = os.path.abspath(path)
         _remove_if_stale(path)
         self.socket = socket.socket(socket.AF_UNIX)
-        # Through the umask, so that the file never has a wider mode.
+        # The mode is set through the umask, so that the file never has a wider one.
         umask = os.umask(0o777 & ~mode)
         try:
             self.socket.bind(path)
@@ -126,7 +126,7 @@ class Listeners:
         if isinstance(address, TcpAddress):
             self._bind_tcp(address)
         elif isinstance(address, UnixAddress):
-            # Without --umask open to all, like a loopback port: the folder's mode is what limits access.
+            # Without --umask the socket is open to all, like a loopback port. Its folder limits access.
             mode = 0o666 & ~int(self._settings.umask or "0", 8)
             self._files.append(file := SocketFile(address.path, mode, self._settings.backlog))
             if self._owner and os.geteuid() == 0:

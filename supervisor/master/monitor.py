@@ -92,7 +92,7 @@ class Monitor:
     async def _measure(self) -> None:
         pids = {process.id: process.pid for process in self._children.by_row.values() if process.pid}
         serving = {process.id for process in self._children.by_row.values() if process.is_promoted}
-        # In a thread: private memory takes a walk of the page tables, under a lock that the worker may hold.
+        # A thread reads it, since that walks the page tables under a lock that the worker may hold.
         found, obstacle = await asyncio.to_thread(_read_usage, pids)
         if obstacle and self.watch_memory and not self._has_warned:
             self._has_warned = True

@@ -27,7 +27,7 @@ class PidFile:
             raise StartupError(f"cannot write the pid file {path}: {reason}") from None
 
     def close(self) -> None:
-        # Emptied first: after --user the folder may be out of reach, and the number must not outlive us.
+        # After --user the file may be out of reach to remove, so it is emptied of our pid first.
         with suppress(OSError):
             os.ftruncate(self._descriptor, 0)
             if self._is_in_place():

@@ -41,7 +41,7 @@ class Releases:
         self._started_ahead: tuple[int, socket.socket] | None = None
         self._folder = folder
         self._pinned: dict[int, Pinned] = {}
-        # Once only, and now: by the next release the symlink that leads to this interpreter has moved.
+        # This is found now, since by the next release the symlink that leads to this interpreter has moved.
         self._python = logical_python(self._folders(configuration)[::-1])
         self.stage(configuration)
 
@@ -90,7 +90,7 @@ class Releases:
     def _spawn(self, release: int, module: str, channel: int) -> int:
         command = python_command(module, self.pin(release).python)
         with open(os.devnull, "rb") as nothing:
-            # Outside job control, a reader of the terminal would take the keys that are meant for the shell.
+            # A child is outside job control, so by reading the terminal it would take the shell's keys.
             keyboard = {0: nothing.fileno()} if os.isatty(0) and is_background_job() else {}
             return spawn(
                 command, self._environment(release), {TEMPLATE_CHANNEL: channel} | keyboard, CHILD_SIGNALS

@@ -18,7 +18,7 @@ from typing import Self
 logger = logging.getLogger("supervisor")
 
 _INT = struct.Struct("i")
-_ROOM = 1024 * 1024  # Capped by net.core.wmem_max, whose default gives room for about 550 jobs.
+_ROOM = 1024 * 1024  # net.core.wmem_max caps this, and by default leaves room for about 550 jobs.
 
 
 class JobQueue:

@@ -76,7 +76,7 @@ def _import_in_child(releases: Releases) -> None:
         verdict, cause = None, "an unknown cause"
         try:
             channel.send(load)
-            channel.receive()  # Its greeting.
+            channel.receive()  # The first message is its greeting.
             verdict = channel.receive()
         except TimeoutError:
             verdict = Failed(f"the app did not import within {load.settings.startup_timeout:g} s")

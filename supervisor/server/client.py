@@ -53,7 +53,7 @@ class Client:
 
     def carry_out(self, request: Message, on_progress: Callable[[str], object]) -> str:
         """Wait for the outcome, for as long as the master's own timeouts let it take."""
-        self.status()  # So that a master that is stopped is an error, not an endless wait.
+        self.status()  # This has a timeout, so a stopped master is an error and not an endless wait.
         self.channel.socket.settimeout(None)
         outcome: Outcome = self._ask(request, on_progress)
         return outcome.text

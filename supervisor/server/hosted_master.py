@@ -3,7 +3,7 @@
 import os
 import sys
 
-# A session of its own, so that Ctrl-C reaches only the host, which decides what it means. Some builds of
+# It starts a session, so that Ctrl-C reaches only the host, which decides what it means. Some builds of
 # Python cannot ask posix_spawn for one.
 if os.getsid(0) != os.getpid():
     os.setsid()

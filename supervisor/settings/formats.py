@@ -24,7 +24,7 @@ _SECONDS = {
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "i", "ib")
 }
-# As Flask, Django and Express spell them, and in braces with more than a name and a type.
+# These find parameters as Flask, Django and Express spell them, so that an error can give our spelling.
 _FOREIGN_PARAMETERS = (
     (r"<path:\w+>", "*"),
     (r"<(?:[^<>/]+:)?(\w+)>", r"{\1}"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from supervisor.settings.declaration import OPTIONS, Settings, flag
 
-# From gunicorn.conf.py and uvicorn.run(), where the name that looks nearest is none or the wrong one.
+# For these names of gunicorn.conf.py and uvicorn.run(), the nearest of ours is none or the wrong one.
 _THEIR_NAMES = {
     "accesslog": "access_log_file",
     "errorlog": "log_file",

@@ -87,7 +87,7 @@ class AppProcess:
         try:
             self.halves = make_halves(self)
             self.prepare()
-            # Outside the running loop, where an import may call asyncio.run() or Django's ORM.
+            # The loop does not run yet, so the import may call asyncio.run() or Django's ORM.
             is_loaded = preloaded is not None
             imported = loading.Imported(preloaded, None) if is_loaded else loading.import_target(self.load)
             asyncio.set_event_loop(self.loop)

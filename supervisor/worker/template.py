@@ -52,7 +52,7 @@ def main(
         channel = greet(descriptors["channel"])
         assignment = channel.receive()
     except (EOFError, ConnectionError):
-        # No exit handlers: those of a preloaded app would clean up what workers still use.
+        # Exit handlers are skipped, since those of a preloaded app would clean up what workers still use.
         os._exit(0)
     return become(channel, load, assignment, preloaded)
 

@@ -85,6 +85,6 @@ def _with_app(typed: Reading, app: str | None) -> list[str]:
         case [] if app:
             return [*typed.rest, app]
         case [module] if re.fullmatch(r"\w[\w.]*", module) and not module.endswith(".py"):
-            # As in `gunicorn site.wsgi`.
+            # gunicorn takes a bare module, as in `gunicorn site.wsgi`, to mean its `application`.
             return [f"{word}:application" if word == module else word for word in typed.rest]
     return typed.rest

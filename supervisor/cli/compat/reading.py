@@ -70,7 +70,7 @@ def read_arguments(arguments: list[str], place: str = "") -> Reading:
             reading.rest.append(word)
     reading.rest += words
     if used & {"--uds", "--fd"}:
-        reading.drop({"host", "port"})  # As uvicorn does.
+        reading.drop({"host", "port"})  # uvicorn ignores them too in this case.
     return reading
 
 

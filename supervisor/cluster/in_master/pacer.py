@@ -57,7 +57,7 @@ class Pacer:
         except StoreError as rejection:
             channel.send(Refused(request.id, rejection.reason, str(rejection)))
             return True
-        except Exception as error:  # Left in the inbox, it would hold up all the peer's further requests.
+        except Exception as error:  # A request that stayed in the inbox would hold up all that follow it.
             _log.exception("Internal error while handling a %s request", type(request).__name__)
             channel.send(Refused(request.id, "unknown", f"the master failed at this request: {error!r}"))
             return True

@@ -12,7 +12,7 @@ def checked_name(name: str, what: str = "key") -> str:
     encoded = name.encode()
     if len(encoded) > MAX_NAME_SIZE:
         raise LimitExceeded(f"a {what} of {len(encoded)} bytes is over the limit of {MAX_NAME_SIZE}")
-    return encoded.decode()  # A plain str, whatever subclass came in.
+    return encoded.decode()  # This makes a plain str of a subclass.
 
 
 def checked_integer(number: int, what: str, lowest: int) -> int:

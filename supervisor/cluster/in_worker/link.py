@@ -143,7 +143,7 @@ class Link:
             run_on(future.get_loop(), fail, future, error)
 
     def _fail_overdue(self) -> None:
-        # Counts ticks, not time: replies that came while this loop was blocked are not late.
+        # This counts ticks and not time, since replies that came while this loop was blocked are not late.
         self._ids_by_second.append(next_id())
         if len(self._ids_by_second) > _REPLY_TIMEOUT:
             for request in tuple(self._pending):

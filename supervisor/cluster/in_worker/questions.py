@@ -115,7 +115,7 @@ class _Answerer:
     async def listen(self, questions: Subscription) -> None:
         with suppress(ClusterError):
             await self._dispatch(questions)
-        # After an outage or an overflow. Those who ask meanwhile are told that nobody answers.
+        # The subscription has ended in an outage or an overflow. Until it is back, `ask` fails.
         while True:
             with suppress(ClusterError):
                 async with self.subscribe() as questions:
@@ -124,7 +124,7 @@ class _Answerer:
 
     async def _dispatch(self, questions: Subscription) -> None:
         async for question in questions:
-            if question is None:  # A probe.
+            if question is None:  # A caller is checking that this worker is still there.
                 continue
             if len(self.handlers) >= _MAX_HANDLERS:
                 await self._reply(question, f"it is already answering {_MAX_HANDLERS} others")

@@ -37,7 +37,7 @@ class Logs(MasterHalf):
         except OSError as error:
             raise StartupError(f"cannot open the log file {error.filename}: {error.strerror}") from None
         route_log("master", settings.log_level, self.messages.write, style)
-        # Or a failed callback would be written straight to standard error, which may block.
+        # asyncio would otherwise report a failed callback straight to standard error, which may block.
         route_log("master", "error", self.messages.write, style, ["asyncio"])
 
     def on_child(self, child: ChildProcess) -> None:
@@ -86,7 +86,7 @@ class Output:
 
     def reopen(self) -> None:
         if isinstance(self._target, Path):
-            # Under the same number, so that the writing thread never holds a closed descriptor.
+            # The descriptor keeps its number, so that the writing thread never holds a closed one.
             os.dup2(fresh := _open(self._target), self._descriptor, inheritable=False)
             os.close(fresh)
             with self._changed:

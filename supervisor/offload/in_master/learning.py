@@ -51,7 +51,7 @@ class RouteLearner:
         if len(self._suspects) > _MAX_SUSPECTS:
             del self._suspects[next(iter(self._suspects))]
         workers = [each for at, each in blocks if now - at <= WINDOW]
-        # Once in each worker may be just a first request that fills a cache.
+        # One block in each worker may be just a first request that fills a cache.
         if len(workers) < BLOCKS_TO_LEAVE or workers.count(worker) < 2 or len(self._quiet_runs) >= _MAX_RULES:
             return False
         del self._suspects[route]

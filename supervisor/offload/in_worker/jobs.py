@@ -12,7 +12,7 @@ from supervisor.offload.job_queue import JobQueue
 from supervisor.system import descriptors, shared_memory
 from supervisor.system.descriptors import close_all
 
-# Plain tuples, since pickle takes longer over a class than over all the rest of a small job.
+# These are plain tuples, since pickle takes longer over a class than over all the rest of a small job.
 Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 Ending = tuple[Any] | Raised
 
@@ -106,7 +106,7 @@ class PoolClient:
             raise PoolFull(f"the offload queue is full, with {waiting} jobs (--offload-queue)")
 
     async def call(self, call: Call) -> Any:
-        if asyncio.get_running_loop() is not self._loop:  # As under async_to_sync, in a thread.
+        if asyncio.get_running_loop() is not self._loop:  # async_to_sync calls from a loop in another thread.
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.call(call), self._loop))
         try:
             line = self._spare_lines.pop() if self._spare_lines else _Line(self._loop)

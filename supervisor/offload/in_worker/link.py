@@ -179,7 +179,7 @@ class JobLink:
 
 async def open_payload(payload: Payload) -> Any:
     if payload[1] and payload[1][0] > _LARGEST_ON_THE_LOOP:
-        # Shielded, since the thread must run, and close the descriptors, even if the caller gives up.
+        # The thread must run, and close the descriptors, even if the caller gives up.
         return await asyncio.shield(asyncio.to_thread(unpack, *payload))
     return unpack(*payload)
 

@@ -12,7 +12,7 @@ from supervisor.system.descriptors import close_all
 
 MAX_DESCRIPTORS = 250  # They travel in one message.
 
-_LARGEST_INLINE = 320 * 1024  # Above any piece of a request body.
+_LARGEST_INLINE = 320 * 1024  # No piece of a request body is larger.
 _ALIGNMENT = 64
 
 

@@ -87,5 +87,5 @@ async def _forward(receive: Receive, link: JobLink) -> None:
         while True:
             await link.send(message := await receive())
             if message["type"] == "http.disconnect":
-                link.socket.shutdown(socket.SHUT_WR)  # Which the pool can see before it begins.
+                link.socket.shutdown(socket.SHUT_WR)  # The pool can see this before it starts the job.
                 return

@@ -37,7 +37,7 @@ class FunctionRunner:
         # The kernel signals this process when the caller closes the link.
         fcntl.fcntl(link.descriptor, fcntl.F_SETOWN, self._pid)
         fcntl.fcntl(link.descriptor, fcntl.F_SETFL, os.O_ASYNC)
-        # As in a thread of its own, it may call asyncio.run() or Django's ORM.
+        # No loop seems to run meanwhile, so that the function may call asyncio.run() or Django's ORM.
         set_running_loop(None)
         try:
             self._running = link

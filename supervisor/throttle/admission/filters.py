@@ -56,7 +56,7 @@ class Generation:
         return self._clock[0]
 
     def minute(self) -> int:
-        # Counted from WINDOW, so that the zero of an unused filter is never in the window.
+        # The count starts at WINDOW, so that the zero of an unused filter is never in the window.
         return (monotonic_ns() + self._clock[0]) // MINUTE_NS + WINDOW
 
     def window(self) -> range:

@@ -44,7 +44,7 @@ def mismatch(function: Any, /, *arguments: object, **keywords: object) -> str | 
 def _detect(target: Any, settings: Settings) -> str:
     signature = _signature(target)
     if _is_variadic(signature) and not _is_async(target):
-        signature = _signature(target, follow_wrapped=True)  # A decorator that passes everything on.
+        signature = _signature(target, follow_wrapped=True)  # A decorator passes everything on.
     required = [
         each.name
         for each in signature.parameters.values()
@@ -57,7 +57,7 @@ def _detect(target: Any, settings: Settings) -> str:
     elif len(required) == 2:
         return "wsgi"
     elif len(required) == 1 and "scope" in required[0]:
-        # By name, or a factory that takes its configuration would start, and fail every request.
+        # The name decides, or a factory that takes its configuration would start and fail every request.
         return "asgi2"
     elif takes_three and (len(required) == 3 or (_is_variadic(signature) and not inspect.isclass(target))):
         return "asgi3"

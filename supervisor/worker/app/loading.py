@@ -53,7 +53,7 @@ def import_target(load: Load) -> Imported:
             raise StartupError(_missing_attribute(target, name, load.settings.app))
         target = getattr(target, name)
     if is_call:
-        # Here, outside the event loop, since such a function often talks to a database as an import would.
+        # The call comes before the loop runs, since such a function often talks to a database.
         target = _call(target, load.settings.app, *_literal_arguments(expression))
     return Imported(target, _changed_source(set(sys.modules) - known, load.released_at))
 
@@ -90,7 +90,7 @@ def _changed_source(modules: set[str], released_at: float) -> str | None:
     """Name a source file that changed after the release began, if one did."""
     for name in sorted(modules):
         with suppress(OSError, KeyError, AttributeError, TypeError):
-            # Not getattr, which would make a lazy module load.
+            # getattr would make a lazy module load.
             origin: str = object.__getattribute__(sys.modules[name], "__spec__").origin
             if os.stat(origin).st_ctime > released_at:
                 return origin

@@ -56,4 +56,4 @@ class Threads:
         logger.error(
             "Every WSGI thread has hung for %gs (%s): retiring this worker", self._hang_timeout, routes
         )
-        signal.raise_signal(signal.SIGTERM)  # On which a worker asks the master to replace it.
+        signal.raise_signal(signal.SIGTERM)  # On TERM a worker asks the master to replace it.

@@ -26,7 +26,7 @@ _REST_PER_WORKER = 0.005
 _PATIENCE = 0.005
 # A worker with no request in flight is more likely waiting for a core than blocked.
 _ROUNDS_IF_BUSY, _ROUNDS_IF_FREE = 3, 10
-_CALM_CLOSES = 128  # In the last half second or so.
+_CALM_CLOSES = 128  # This many closes in about half a second do not yet count as a high turnover.
 _MAX_CHURN_SLACK = 32
 
 
@@ -81,7 +81,7 @@ class Acceptor:
             self._row.set_accepting(True)
             self.watch()
         elif (self._row.index - self._quiet_ticks) % (self._board.extent // _ROTATING + 1) == 0:
-            self.watch()  # So that the watch rotates among the workers.
+            self.watch()  # Each worker steps in now and then, so that they take turns at watching.
 
     def peer_loads(self) -> list[int]:
         """By row. ABSENT for this worker, and for any that takes no connections or does not answer."""

@@ -21,7 +21,8 @@ class Subscriber:
         self._pool = pool
         self._address = address
         self._channels: dict[int, bytes] = {}
-        self._listeners: dict[bytes, dict[int, _Listener | None]] = {}  # None until Redis confirms.
+        # A listener is None until Redis confirms the subscription.
+        self._listeners: dict[bytes, dict[int, _Listener | None]] = {}
         self._unconfirmed: deque[tuple[int, _Listener, asyncio.Future[None]]] = deque()
         self._commands: asyncio.Queue[tuple[str | bytes, ...]] = asyncio.Queue()
         self._session: asyncio.Task[None] | None = None

@@ -11,7 +11,7 @@ from supervisor.observe.logs.lines import CYAN, DIM, GREEN, RED, YELLOW, Style, 
 FIELDS = 7
 """Of a request: client, method, target, HTTP version, status, body bytes, microseconds."""
 
-_LONGEST = 2048  # So that a line is one atomic write to a pipe.
+_LONGEST = 2048  # This keeps a line within one atomic write to a pipe.
 _SAFE = bytes(byte for byte in range(0x21, 0x7F) if byte not in b'"\\')
 _INFO = 6
 

@@ -78,7 +78,7 @@ class WorkerLogs(WorkerHalf):
             (monotonic() - exchange.started_at) * 1e6,
         )
         if self._app_loggers:
-            # Now, not with the batch: a filter may want the request's context variables.
+            # Filters run now and not with the batch, since they may want the request's context variables.
             try:
                 fields = app_logging.pass_to_app_loggers(self._app_loggers, fields, client[-1])
             except Exception:

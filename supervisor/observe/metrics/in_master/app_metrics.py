@@ -34,13 +34,13 @@ class AppMetricsStore:
                 _merge(self._retired, family, slot, only_known=is_full)
 
     async def merged(self) -> Iterator[Metric]:
-        # Taken together, so that a process that exits meanwhile is counted exactly once.
+        # Both are copied before any await, so that a process that exits meanwhile is counted exactly once.
         living = sorted(self._living.items())
         retired_metrics = {
             name: each._replace(samples=each.samples.copy()) for name, each in self._retired.items()
         }
         metrics: dict[str, Metric] = {}
-        # Oldest first, so that during a reload a slot's gauges are those of its new worker.
+        # The oldest come first, so that during a reload a slot's gauges are those of its new worker.
         for _, (slot, families) in living:
             for family in families:
                 _merge(metrics, family, slot)

@@ -122,7 +122,7 @@ class Watchdog(WorkerHalf):
                 )
             frame = None
 
-        # Outside any task, the callback that the loop is running: the frame that the loop's own has called.
+        # Outside a task, the blame goes to the callback whose frame the loop has called.
         called = (each for each in outward(frame) if each.f_back and each.f_back.f_code is _WAITING)
         culprit = frame and (task or next(called, None))
         if (episode := self._episode) and (answered_at is not None or culprit is not episode.culprit):
@@ -165,7 +165,7 @@ class Watchdog(WorkerHalf):
         if place.startswith(OWN_CODE):  # The whole process was paused.
             return
         stall = Stall(seconds, place, str(episode.request) if episode.request else None, episode.route)
-        # Neither of these would go away if the route moved.
+        # Moving the route would cure neither garbage collection nor an import, so none is named.
         if self._spent.collecting_garbage - episode.spent_before.collecting_garbage > 0.8 * own:
             stall.route, stall.cause = None, "garbage"
         elif episode.is_import:

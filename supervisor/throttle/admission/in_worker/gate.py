@@ -14,7 +14,7 @@ from time import monotonic
 _TICK = 0.005
 _SLACK = 0.003
 """A loop that is no later than this has time to spare."""
-_LONGEST_USUAL_TURN = 0.1  # Of max_lag.
+_LONGEST_USUAL_TURN = 0.1  # This is a share of max_lag.
 _LONGEST_LINE = 4096
 _CALM_LATE_SHARE = 0.5
 _CALM_IN_FLIGHT_SHARE = 0.75

@@ -95,13 +95,13 @@ class Admission:
         age = users.age(token) if token else WINDOW
         visit = _Visit(scope, send, users, gate, self._key, token)
         if age == WINDOW and (self._is_exempt(scope) or users.link.is_trial(scope["path"])):
-            # Not recorded, or any stranger could become known by way of a health check.
+            # The token is not recorded, or any stranger could become known by way of a health check.
             await visit.run(self.app, receive, None)
         elif age < WINDOW or await self._has_room(users, gate, token):
             await visit.run(self.app, receive, age)
         else:
             gate.refused += 1
-            # Spread out, so that those refused together do not come back together.
+            # The wait varies, so that those refused together do not come back together.
             wait = self._retry_after * random.uniform(0.5, 1.5)
             await refuse(scope, receive, send, HTTPStatus.SERVICE_UNAVAILABLE, wait)
 
