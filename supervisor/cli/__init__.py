@@ -11,17 +11,11 @@ from supervisor.settings import StartupError
 from supervisor.system.terminal import printable
 
 _MODULES = {
-    "run": "run",
-    "check": "run",
+    **dict.fromkeys(("run", "check"), "run"),
     "status": "control",
     "top": "top",
-    "reload": "control",
-    "scale": "control",
-    "stop": "control",
-    "stacks": "control",
-    "state": "state",
-    "publish": "state",
-    "overload": "state",
+    **dict.fromkeys(("reload", "scale", "stop", "stacks"), "control"),
+    **dict.fromkeys(("state", "publish", "overload"), "state"),
     "completion": "completion",
 }
 

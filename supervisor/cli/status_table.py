@@ -1,23 +1,14 @@
 """A status as text."""
 
+from operator import itemgetter
+
 from supervisor.assembly.status import Status
 from supervisor.ipc.status import WorkerStatus
 from supervisor.observe.stalls.messages import Offender
 from supervisor.offload.messages import OffloadStatus
 
-_COLUMNS = ("SLOT", "PID", "RELEASE", "STATE", "UP", "CONNS", "ACTIVE", "REQUESTS", "CPU", "RSS", "PRIVATE")
-_POOL_COLUMNS = (
-    "SLOT",
-    "PID",
-    "RELEASE",
-    "STATE",
-    "ACTIVE",
-    "JOBS",
-    "CPU",
-    "PRIVATE",
-    "RESTARTS",
-    "LAST EXIT",
-)
+_WORKER_COLUMNS = "SLOT,PID,RELEASE,STATE,UP,CONNS,ACTIVE,REQUESTS,CPU,RSS,PRIVATE,RESTARTS,OLDEST REQUEST"
+_POOL_COLUMNS = "SLOT,PID,RELEASE,STATE,ACTIVE,JOBS,CPU,PRIVATE,RESTARTS"
 _BLOCKED = 1.0
 
 
@@ -30,7 +21,7 @@ def render_status(status: Status) -> str:
         f"Shared state in {shared.backend}"
         + f": {shared.keys} key{'s' * (shared.keys > 1)}, {mebibytes(shared.memory)}" * bool(shared.keys),
         "",
-        *table([(*_COLUMNS, "RESTARTS", "OLDEST REQUEST", "LAST EXIT"), *map(_row, status.workers)]),
+        *_processes(_WORKER_COLUMNS, status.workers),
     ]
     for worker in status.workers:
         if worker.blocked_by:
@@ -52,51 +43,42 @@ def render_status(status: Status) -> str:
     return "\n".join(lines)
 
 
-def _row(worker: WorkerStatus) -> tuple[object, ...]:
-    return (
-        worker.label,
-        worker.pid or "-",
-        worker.release,
-        f"blocked {duration(worker.blocked_for)}" if worker.blocked_for >= _BLOCKED else worker.state,
-        duration(worker.uptime),
-        worker.connections,
-        worker.in_flight,
-        worker.requests,
-        f"{worker.cpu_percent:.0f}%",
-        mebibytes(worker.rss),
-        mebibytes(worker.private_memory),
-        worker.restarts,
-        f"{duration(worker.oldest_request_age)} {worker.oldest_request[:40]}"
-        if worker.oldest_request
-        else "-",
-        worker.last_exit or "-",
-    )
+def _processes(columns: str, processes: list[WorkerStatus]) -> list[str]:
+    titles = (*columns.split(","), "LAST EXIT")
+    return table([titles, *map(itemgetter(*titles), map(_cells, processes))])
+
+
+def _cells(each: WorkerStatus) -> dict[str, object]:
+    is_blocked = each.role == "worker" and each.blocked_for >= _BLOCKED
+    oldest = each.oldest_request and f"{duration(each.oldest_request_age)} {each.oldest_request[:40]}"
+    return {
+        "SLOT": each.label,
+        "PID": each.pid or "-",
+        "RELEASE": each.release,
+        "STATE": f"blocked {duration(each.blocked_for)}" if is_blocked else each.state,
+        "UP": duration(each.uptime),
+        "CONNS": each.connections,
+        "ACTIVE": each.in_flight,
+        "REQUESTS": each.requests,
+        "JOBS": each.requests,
+        "CPU": f"{each.cpu_percent:.0f}%",
+        "RSS": mebibytes(each.rss),
+        "PRIVATE": mebibytes(each.private_memory),
+        "RESTARTS": each.restarts,
+        "OLDEST REQUEST": oldest or "-",
+        "LAST EXIT": each.last_exit or "-",
+    }
 
 
 def _offload(offload: OffloadStatus) -> list[str]:
     if not (offload.processes or offload.waiting or offload.learned_routes):
         return []
-    rows = [
-        (
-            each.label,
-            each.pid or "-",
-            each.release,
-            each.state,
-            each.in_flight,
-            each.requests,
-            f"{each.cpu_percent:.0f}%",
-            mebibytes(each.private_memory),
-            each.restarts,
-            each.last_exit or "-",
-        )
-        for each in offload.processes
-    ]
-    return [
+    lines = [
         "",
         f"Offload pool: {offload.waiting} jobs waiting",
-        *table([_POOL_COLUMNS, *rows]),
-        *(f"Learned: {route}" for route in offload.learned_routes),
+        *_processes(_POOL_COLUMNS, offload.processes),
     ]
+    return lines + [f"Learned: {route}" for route in offload.learned_routes]
 
 
 def _offender(offender: Offender) -> tuple[object, ...]:

@@ -62,7 +62,9 @@ class Master:
                 lambda path: self.loop.call_soon_threadsafe(self._on_file_change, path),
             )
             cleanup.callback(watcher.close)
-        Signals(self.loop, self._groups, self.handle, self._reload, self._scale_by, self.children.reap)
+        Signals(self.loop, self._groups, self.handle, self._scale_by).install(
+            self._reload, self.children.reap
+        )
         self.handle(events.ReloadAsked())
         self.children.reap()  # The first template is older than the handler for SIGCHLD.
         self._sample()

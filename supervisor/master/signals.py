@@ -5,6 +5,7 @@ import logging
 import signal
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from supervisor.master.groups import Groups
 from supervisor.master.lifecycle import events
@@ -15,27 +16,22 @@ from supervisor.system.terminal import is_background_job
 logger = logging.getLogger("supervisor")
 
 
+@dataclass
 class Signals:
     """WINCH has no handler: a terminal sends it whenever it is resized, and by default it does nothing."""
 
-    def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        groups: Groups,
-        report: events.Report,
-        reload: Callable[[], object],
-        scale_by: Callable[[int], None],
-        reap: Callable[[], None],
-    ) -> None:
-        self._loop = loop
-        self._groups = groups
-        self._report = report
-        self._scale_by = scale_by
-        self._is_stopping = False
+    _loop: asyncio.AbstractEventLoop
+    _groups: Groups
+    _report: events.Report
+    _scale_by: Callable[[int], None]
+    _is_stopping: bool = False
+
+    def install(self, reload: Callable[[], object], reap: Callable[[], None]) -> None:
+        loop = self._loop
         kernel.widen_signal_stack()
         for number in STOP_SIGNALS:
             loop.add_signal_handler(number, self._stop)
-        loop.add_signal_handler(signal.SIGQUIT, report, events.StopAsked(quickly=True))
+        loop.add_signal_handler(signal.SIGQUIT, self._report, events.StopAsked(quickly=True))
         loop.add_signal_handler(signal.SIGHUP, reload)
         loop.add_signal_handler(signal.SIGUSR2, _explain_usr2)
         loop.add_signal_handler(signal.SIGTSTP, self._suspend)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 Parser = Callable[[object], object]
 
 _QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)", re.ASCII)
-_SECONDS = {
+SECONDS_BY_UNIT = {
     unit: seconds
     for seconds, units in {
         0.001: ("ms",),
@@ -43,7 +43,7 @@ def _quantity(value: object, units: dict[str, float] | dict[str, int], expected:
 
 
 def duration(value: object) -> float:
-    return _quantity(value, _SECONDS, "a duration such as 30, 500ms, 30s, 10m or 2h")
+    return _quantity(value, SECONDS_BY_UNIT, "a duration such as 30, 500ms, 30s, 10m or 2h")
 
 
 def timeout(value: object) -> float:

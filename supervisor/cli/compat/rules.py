@@ -48,21 +48,13 @@ class Rule(NamedTuple):
 def ours(flags: str, remark: str = "", convert: Convert | None = None) -> Rule:
     """A flag that we have too. The last spelling is ours."""
     name = flags.split()[-1].removeprefix("--").replace("-", "_")
-    return Rule(
-        flags,
-        OPTIONS[name].parse is not switch,
-        convert or (lambda value: [Assignment(name, value)]),
-        f"The same. {remark}".strip(),
-    )
+    rule = renamed(flags, name, convert=convert or (lambda value: [Assignment(name, value)]))
+    return rule._replace(meaning=f"The same. {remark}".strip())
 
 
 def renamed(flags: str, name: str, remark: str = "", convert: Convert | None = None) -> Rule:
-    return Rule(
-        flags,
-        OPTIONS[name].parse is not switch,
-        convert or (lambda value: [checked(name, value)]),
-        f"`{flag(name)}`. {remark}".strip(),
-    )
+    convert = convert or (lambda value: [checked(name, value)])
+    return Rule(flags, OPTIONS[name].parse is not switch, convert, f"`{flag(name)}`. {remark}".strip())
 
 
 def checked(name: str, value: str) -> Assignment:

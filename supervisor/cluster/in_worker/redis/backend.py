@@ -41,15 +41,8 @@ class RedisBackend:
         self.key_prefix = f"{{{config.namespace}}}:"
         # Channels, unlike keys, are shared by all of a server's databases.
         self._channel_prefix = f"{self.key_prefix}{self._pool.connection_kwargs.get('db', 0)}:"
-        self.leases = Leases(
-            self.pipeline,
-            self._subscriber,
-            emit,
-            key_prefix=self.key_prefix,
-            channel_prefix=self._channel_prefix,
-            worker_id=worker_id,
-            duration=config.lease,
-        )
+        prefixes = self.key_prefix, f"{self._channel_prefix}wake:"
+        self.leases = Leases(self.pipeline, self._subscriber, emit, *prefixes, worker_id, config.lease)
         self._values = values = RedisValues(self.pipeline, self.key_prefix)
         self.handlers: dict[type, Callable[[Any], Awaitable[object]]] = {
             wire.Get: values.get,

@@ -68,27 +68,18 @@ class _Place:
     keeper: asyncio.Task[None] | None = None
 
 
+@dataclass
 class Leases:
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        subscriber: Subscriber,
-        emit: Callable[[ClusterMessage], None],
-        *,
-        key_prefix: str,
-        channel_prefix: str,
-        worker_id: str,
-        duration: float,
-    ) -> None:
-        self._pipeline = pipeline
-        self._subscriber = subscriber
-        self._emit = emit
-        self._key_prefix = key_prefix
-        self._wake_prefix = channel_prefix + "wake:"
-        self._worker_id = worker_id
-        self._duration = duration
-        self._places: dict[int, _Place] = {}
-        self._wake_subscription: asyncio.Future[None] | None = None
+    _pipeline: Pipeline
+    _subscriber: Subscriber
+    _emit: Callable[[ClusterMessage], None]
+    _key_prefix: str
+    _wake_prefix: str
+    """With a worker's id, it names the channel on which that worker is told that its turn has come."""
+    _worker_id: str
+    _duration: float
+    _places: dict[int, _Place] = field(default_factory=dict)
+    _wake_subscription: asyncio.Future[None] | None = None
 
     def has_lapsed(self, registration: int) -> bool:
         place = self._places.get(registration)

@@ -13,20 +13,12 @@ from supervisor.cluster.in_worker.current import current_link
 from supervisor.cluster.in_worker.link import Link
 from supervisor.cluster.messages import next_id
 from supervisor.protocols.retry_later import App, Receive, Scope, Send, refuse
+from supervisor.settings.formats import SECONDS_BY_UNIT
 from supervisor.throttle.rate_limit.messages import Hit
 from supervisor.throttle.tokens import KeyFunction, find_key
 
 _RATE = re.compile(r"([0-9]{1,7}) *(?:/|per) *([0-9]{0,7}) *([a-z]+)")
-_UNITS = {
-    name: seconds
-    for seconds, names in [
-        (1, "s sec second seconds"),
-        (60, "m min minute minutes"),
-        (3600, "h hour hours"),
-        (86400, "d day days"),
-    ]
-    for name in names.split()
-}
+_UNITS = {name: int(seconds) for name, seconds in SECONDS_BY_UNIT.items() if seconds >= 1}
 _MAX_REQUESTS = 1_000_000
 _MAX_PERIOD = 366 * 86400
 _WARNING_INTERVAL = 10.0
