@@ -16,6 +16,7 @@ from supervisor.protocols.asgi import (
 )
 from supervisor.protocols.extensions import send_extension
 from supervisor.protocols.refusal import PLAIN_TEXT
+from supervisor.protocols.response_headers import ResponseField
 from supervisor.protocols.running import current_request, request_name
 from supervisor.protocols.site import Site, in_ticks
 from supervisor.protocols.waiters import Waiters
@@ -40,7 +41,7 @@ class Wire(Protocol):
     def write(self, exchange: "Exchange", body: bytes, more: bool) -> None:
         """Send the head, unless it is sent, and a piece of the body."""
 
-    def inform(self, status: int, lines: bytes) -> None:
+    def inform(self, status: int, fields: list[ResponseField]) -> None:
         """Send an interim response."""
 
     def write_from_file(self, exchange: "Exchange", descriptor: int, size: int) -> int:
@@ -66,8 +67,8 @@ class Exchange:
         "bytes_sent",
         "close",
         "done",
+        "fields",
         "head_sent",
-        "header_lines",
         "length",
         "lost_at",
         "method",
@@ -76,16 +77,16 @@ class Exchange:
         "started_at",
         "status",
         "target",
-        "trailer_lines",
+        "trailers",
         "wire",
     )
 
     # Set when the response starts.
     bodiless: bool
     close: bool
-    header_lines: bytes
+    fields: list[ResponseField]
     length: int | None
-    trailer_lines: bytes | None
+    trailers: list[ResponseField] | None
     """None unless the app has announced trailers."""
     awaits_trailers: bool
 
@@ -227,7 +228,7 @@ class Exchange:
         elif kind == "http.response.start" and not self.status:
             self._start(message["status"], message.get("headers") or ())
             if message.get("trailers"):
-                self.trailer_lines = b""
+                self.trailers = []
             if self.length is None:
                 self.site.scheduler.flush_head_soon(self)
         else:
@@ -241,9 +242,8 @@ class Exchange:
     def _start(self, status: int, headers: list[tuple[bytes, bytes]] | tuple[()]) -> None:
         if not isinstance(status, int) or status < 200 or status > 599:
             raise AppError(f"{status!r} is not a valid response status: expected an int from 200 to 599")
-        site = self.site
-        self.header_lines, self.length, self.close = site.render(headers, site.date_line)
-        self.trailer_lines = None
+        self.fields, self.length, self.close = self.site.response_rules.check(headers)
+        self.trailers = None
         self.awaits_trailers = False
         self.bodiless = status in _BODILESS or self.method == b"HEAD"
         self.status = status
@@ -260,7 +260,7 @@ class Exchange:
                     return
                 raise AppError(f"the response body has {sent} bytes but its Content-Length is {length}")
             self.bytes_sent = sent
-        if self.trailer_lines is not None:
+        if self.trailers is not None:
             if self.awaits_trailers:
                 raise AppError("the response body is complete: only trailers may follow")
             self.awaits_trailers, more = not more, True

@@ -7,13 +7,16 @@ import stat
 from typing import TYPE_CHECKING
 
 from supervisor.protocols.asgi import AppError, Message
-from supervisor.protocols.response_headers import list_items, render
+from supervisor.protocols.response_headers import ResponseRules, list_items
 
 if TYPE_CHECKING:
     from supervisor.protocols.exchange import Exchange
 
 _FILE_PIECE = 64 * 1024
 _FILE_TURN = 1024 * 1024
+
+# Hints and trailers get neither a date nor the defaults of --header.
+_check_without_defaults = ResponseRules().check
 
 
 async def send_extension(exchange: Exchange, message: Message) -> None:
@@ -32,19 +35,19 @@ async def send_extension(exchange: Exchange, message: Message) -> None:
 
 
 async def _send_hints(exchange: Exchange, message: Message) -> None:
-    lines, _, _ = render([(b"link", link) for link in message["links"]], b"")
-    if lines and not exchange.head_sent and exchange.lost_at is None:
-        exchange.wire.inform(103, lines)
+    fields, _, _ = _check_without_defaults([(b"link", link) for link in message["links"]])
+    if fields and not exchange.head_sent and exchange.lost_at is None:
+        exchange.wire.inform(103, fields)
         if exchange.wire.must_pace():
             await exchange.wire.pace()
 
 
 def _send_trailers(exchange: Exchange, message: Message) -> None:
-    lines, _, _ = render(message.get("headers") or (), b"")
+    fields, _, _ = _check_without_defaults(message.get("headers") or ())
     # A client that has not said that it reads trailers may choke on them.
     accepted = (list_items(value) for name, value in exchange.scope.get("headers", ()) if name == b"te")
     if not exchange.bodiless and any(b"trailers" in items for items in accepted):
-        exchange.trailer_lines = (exchange.trailer_lines or b"") + lines
+        exchange.trailers = (exchange.trailers or []) + fields
     if not message.get("more_trailers"):
         if exchange.lost_at is None:
             exchange.wire.write(exchange, b"", False)

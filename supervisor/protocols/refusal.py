@@ -1,8 +1,11 @@
 """A request that the server turns down itself, and what it answers."""
 
+import logging
 from http import HTTPStatus
 
-from supervisor.protocols.site import Site
+from supervisor.protocols.asgi import Peer
+
+logger = logging.getLogger("supervisor")
 
 PLAIN_TEXT = (b"content-type", b"text/plain; charset=utf-8")
 
@@ -11,8 +14,7 @@ class Refusal(Exception):
     def __init__(self, status: int, reason: str) -> None:
         self.status = status
         self.reason = reason
+        self.body = f"{HTTPStatus(status).phrase}: {reason}\n".encode()
 
-    def content(self, site: Site) -> tuple[bytes, bytes]:
-        """The header lines and the body."""
-        lines, _, _ = site.render([PLAIN_TEXT], site.date_line)
-        return lines, f"{HTTPStatus(self.status).phrase}: {self.reason}\n".encode()
+    def log(self, client: Peer) -> None:
+        logger.debug("Refused a request from %s with %d: %s", client, self.status, self.reason)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable
-from email.utils import formatdate
 from typing import TYPE_CHECKING, Any
 
 from supervisor.protocols.asgi import App
-from supervisor.protocols.response_headers import renderer
+from supervisor.protocols.response_headers import ResponseRules
 from supervisor.protocols.scheduler import Meter, Scheduler
 from supervisor.settings import Settings
 
@@ -58,27 +56,20 @@ class Site:
         self.can_move = True
         """False while no other worker would take a connection."""
         self.stopping = False
-        self.render = renderer(settings.header)
+        self.response_rules = ResponseRules(settings.header)
+        self.response_rules.update_date()
         self.ticks = 0
         self.keep_alive_ticks = in_ticks(settings.timeout_keep_alive)
         self.header_ticks = in_ticks(settings.header_timeout)
         self.body_ticks = in_ticks(settings.body_timeout)
         self.send_ticks = in_ticks(settings.send_timeout)
-        self.date_line = b""
-        self._date_second = 0
-        self._update_date()
 
     def tick(self) -> None:
         self.ticks = now = self.ticks + 1
-        self._update_date()
+        self.response_rules.update_date()
         # With very many connections, look less often.
         if now % (1 + len(self.connections) // 2500) == 0:
             for connection in [each for each in self.connections if each.deadline <= now]:
                 connection.expire()
         for connection in list(self.blocked_writers):
             connection.check_write_progress()
-
-    def _update_date(self) -> None:
-        if (second := int(time.time())) != self._date_second:
-            self._date_second = second
-            self.date_line = f"date: {formatdate(second, usegmt=True)}\r\n".encode()

@@ -5,7 +5,7 @@ import random
 import psutil
 import pytest
 
-from supervisor.protocols.response_headers import renderer
+from supervisor.protocols.response_headers import ResponseRules
 from supervisor.settings import StartupError
 from tests.protocols.probing import Probe
 from tests.support.server import wait_until
@@ -104,4 +104,4 @@ def test_default_headers_join_each_response_that_lacks_them():
         fields = ask(server, request("/hints", version="1.0")).fields
         assert [value for name, value in fields if name == "x-frame-options"] == ["SAMEORIGIN"]
     with pytest.raises(StartupError, match="--header cannot set Content-Length"):
-        renderer(["Content-Length:5"])
+        ResponseRules(["Content-Length:5"])

@@ -1,7 +1,6 @@
 """One HTTP/1 connection: reads requests one at a time, each once the last response has left."""
 
 import asyncio
-import logging
 import socket
 from typing import Any, NamedTuple
 
@@ -17,8 +16,6 @@ from supervisor.protocols.http1.responder import Responder
 from supervisor.protocols.refusal import Refusal
 from supervisor.protocols.site import Site
 from supervisor.protocols.websocket.exchange import WebSocketExchange
-
-logger = logging.getLogger("supervisor")
 
 _HEAD_END = b"\r\n\r\n"
 _READ_AHEAD = 128 * 1024
@@ -269,7 +266,7 @@ class HttpConnection(Responder):
         if self._body and exchange is self._exchange and not self.transport.is_closing():
             if self._owes_continue and not exchange.head_sent:
                 self._owes_continue = False
-                self.inform(100, b"")
+                self.inform(100, [])
             if self.deadline == NEVER:
                 self.deadline = self.site.ticks + self.site.body_ticks
             self._resume_reading()
@@ -289,7 +286,7 @@ class HttpConnection(Responder):
             self.close()
 
     def _refuse(self, refusal: Refusal, data: bytes) -> None:
-        logger.debug("Refused a request from %s with %d: %s", self.client, refusal.status, refusal.reason)
+        refusal.log(self.client)
         exchange = self._exchange
         if exchange and exchange.head_sent:
             self.cut_short()

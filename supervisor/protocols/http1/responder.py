@@ -1,19 +1,14 @@
 """The writing half of an HTTP/1 connection: frames a response, and decides whether another may follow."""
 
 import os
-from functools import lru_cache
-from http import HTTPStatus
 from typing import Any
 
 from supervisor.protocols.connection import LARGEST_COPIED, Connection
 from supervisor.protocols.exchange import Exchange
+from supervisor.protocols.http1 import framing
 from supervisor.protocols.http1.headers import Terms
-from supervisor.protocols.refusal import Refusal
-
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
-STATUS_LINES = {code: f"HTTP/1.1 {code} {_PHRASES.get(code, '')}\r\n".encode() for code in range(100, 600)}
-
-_length_line = lru_cache(1024)(b"content-length: %d\r\n".__mod__)
+from supervisor.protocols.refusal import PLAIN_TEXT, Refusal
+from supervisor.protocols.response_headers import ResponseField
 
 
 class Responder(Connection):
@@ -42,14 +37,16 @@ class Responder(Connection):
     def expects_continue(self) -> bool:
         return self._terms.expects_continue
 
-    def inform(self, status: int, lines: bytes) -> None:
+    def inform(self, status: int, fields: list[ResponseField]) -> None:
         if self._terms.version == "1.1":
-            self.flush(STATUS_LINES[status] + lines + b"\r\n")
+            self.flush(framing.render_head(status, fields))
 
     def write_refusal(self, refusal: Refusal, head_only: bool) -> None:
-        lines, body = refusal.content(self.site)
-        framing = _length_line(len(body)) + b"connection: close\r\n\r\n"
-        self.flush(STATUS_LINES[refusal.status] + lines + framing + (b"" if head_only else body))
+        fields, _, _ = self.site.response_rules.check([PLAIN_TEXT])
+        own_lines = framing.length_line(len(refusal.body)) + framing.CLOSE_LINE
+        self.flush(
+            framing.render_head(refusal.status, fields, own_lines) + (b"" if head_only else refusal.body)
+        )
 
     def write_from_file(self, exchange: Exchange, descriptor: int, size: int) -> int:
         if self._tls:
@@ -76,7 +73,7 @@ class Responder(Connection):
                 before += b"%x\r\n" % size
                 after = b"\r\n"
             if not more:
-                after += b"0\r\n%b\r\n" % (exchange.trailer_lines or b"")
+                after += framing.last_chunk(exchange.trailers)
         if size > LARGEST_COPIED:
             self.flush()
             self.transport.writelines((before, body, after))
@@ -100,28 +97,28 @@ class Responder(Connection):
         length = exchange.length
         if length is None or exchange.bodiless:
             length = exchange.stated_length(first_size, more)
-        elif exchange.trailer_lines is not None and terms.version == "1.1":
+        elif exchange.trailers is not None and terms.version == "1.1":
             length = None  # Trailers need chunks.
         self._chunked = False
         if length is not None:
-            framing = _length_line(length)
+            own_lines = framing.length_line(length)
         elif exchange.bodiless:
-            framing = b""
+            own_lines = b""
         elif terms.version == "1.1":
             self._chunked = True
-            framing = b"transfer-encoding: chunked\r\n"
+            own_lines = framing.CHUNKED_LINE
         else:
             # Only the close ends this body, so any close but the right one must be a reset, even a crash.
-            framing = b""
+            own_lines = b""
             keep_alive = False
             self._close_delimited = True
             self.reset_on_close(True)
         self._keep_alive = keep_alive
-        if keep_alive:
-            last = b"\r\n" if terms.version == "1.1" else b"connection: keep-alive\r\n\r\n"
-        else:
-            last = b"connection: close\r\n\r\n"
-        return b"".join((STATUS_LINES[exchange.status], exchange.header_lines, framing, last))
+        if not keep_alive:
+            own_lines += framing.CLOSE_LINE
+        elif terms.version != "1.1":
+            own_lines += framing.KEEP_ALIVE_LINE
+        return framing.render_head(exchange.status, exchange.fields, own_lines)
 
     def _lose_exchange(self) -> None:
         if self._exchange:

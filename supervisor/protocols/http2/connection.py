@@ -171,9 +171,7 @@ class Http2Connection(Connection):
                 raise self._parser.too_large(head)
             scope, method, target, terms = self._parser.parse(head, self._client, self._server, self._tls)
         except Refusal as refusal:
-            logger.debug(
-                "Refused a request from %s with %d: %s", self._client, refusal.status, refusal.reason
-            )
+            refusal.log(self._client)
             self._count_waste()
             stream.refuse(refusal, next(field[1] for field in fields if field[0] == b":method"))
             return

@@ -1,23 +1,22 @@
 """Translates between header blocks and HTTP/1.1 heads, so that both versions follow one set of rules."""
 
 import re
-from functools import lru_cache
 from typing import Any
 
 from jh2.hpack import NeverIndexedHeaderTuple  # type: ignore[import-untyped]
 
 from supervisor.protocols.http2.errors import Malformed
 from supervisor.protocols.refusal import Refusal
-from supervisor.protocols.response_headers import is_token
+from supervisor.protocols.response_headers import ResponseField, is_token
 
 Field = tuple[Any, ...]
 """Name and value. jh2's compiled decoder adds whether the field must stay out of compression tables."""
 
 _CACHE_ENTRIES = 2048
 _LONGEST_CACHED = 256
-_LONGEST_CACHED_LINES = 1024
 _PSEUDO = frozenset((b":method", b":scheme", b":authority", b":path"))
 _HOP_BY_HOP = frozenset((b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade"))
+_NOT_SENT = _HOP_BY_HOP | {b"te"}
 
 _is_name = re.compile(rb"[-!#$%&'*+.^_`|~0-9a-z]+").fullmatch
 _is_value = re.compile(rb"(?![ \t])[^\0\r\n]*(?<![ \t])").fullmatch
@@ -65,23 +64,15 @@ def _integer(block: bytes, position: int, mask: int) -> tuple[int, int]:
     raise ValueError("a number is too large")
 
 
-def response_fields(status: int | None, lines: bytes, length: int | None) -> list[Field]:
+def response_block(status: int | None, fields: list[ResponseField], length: int | None = None) -> list[Field]:
     """Trailers have no status."""
-    fields = (_cached_fields if len(lines) <= _LONGEST_CACHED_LINES else _fields)(status, lines)
-    return fields if length is None else [*fields, (b"content-length", b"%d" % length)]
-
-
-def _fields(status: int | None, lines: bytes) -> list[Field]:
-    pairs = (line.split(b": ", 1) for line in lines.split(b"\r\n")[:-1])
-    start: list[Field] = [] if status is None else [(b":status", b"%d" % status)]
-    return start + [
-        NeverIndexedHeaderTuple(lower, value) if lower == b"set-cookie" else (lower, value)
-        for name, value in pairs
-        if (lower := name.lower()) not in _HOP_BY_HOP and lower != b"te"
-    ]
-
-
-_cached_fields = lru_cache(256)(_fields)
+    block: list[Field] = [] if status is None else [(b":status", b"%d" % status)]
+    for name, value, _ in fields:
+        if name not in _NOT_SENT:
+            block.append(NeverIndexedHeaderTuple(name, value) if name == b"set-cookie" else (name, value))
+    if length is not None:
+        block.append((b"content-length", b"%d" % length))
+    return block
 
 
 class _Lines(dict[Field, bytes]):

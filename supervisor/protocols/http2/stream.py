@@ -9,8 +9,9 @@ from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
 from supervisor.protocols.connection import NEVER
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.http2.errors import Malformed
-from supervisor.protocols.http2.fields import response_fields
-from supervisor.protocols.refusal import Refusal
+from supervisor.protocols.http2.fields import Field, response_block
+from supervisor.protocols.refusal import PLAIN_TEXT, Refusal
+from supervisor.protocols.response_headers import ResponseField
 from supervisor.protocols.waiters import Waiters
 
 if TYPE_CHECKING:
@@ -49,9 +50,9 @@ class Stream:
         """What the request's Content-Length still promises."""
         self._connection = connection
         self._body_deadline = self._send_deadline = NEVER
-        self._head: tuple[int, bytes, int | None] | None = None
+        self._head: list[Field] | None = None
         self._unsent: list[bytes | memoryview] = []
-        self._trailers: bytes | None = None
+        self._trailers: list[ResponseField] | None = None
         self._waiters: Waiters | None = None
 
     # Receiving
@@ -79,7 +80,7 @@ class Stream:
         if self.receiving and exchange is self.exchange:
             if self.owes_continue and not exchange.head_sent:
                 self.owes_continue = False
-                self.inform(100, b"")
+                self.inform(100, [])
             if self._body_deadline == NEVER:
                 self._start_body_timeout()
             self._grant()
@@ -121,30 +122,32 @@ class Stream:
 
     def refuse(self, refusal: Refusal, method: bytes) -> None:
         self._lose_exchange()
-        lines, body = refusal.content(self._connection.site)
-        self._head = refusal.status, lines, len(body)
+        fields, _, _ = self._connection.site.response_rules.check([PLAIN_TEXT])
+        self._head = response_block(refusal.status, fields, len(refusal.body))
         if method != b"HEAD":
-            self._unsent.append(body)
+            self._unsent.append(refusal.body)
         self._complete = True
         self._send()
 
     # Sending
 
-    def inform(self, status: int, lines: bytes) -> None:
+    def inform(self, status: int, fields: list[ResponseField]) -> None:
         if self.sending:
             session = self._connection.session
-            session.send_headers(self.id, response_fields(status, lines, None))
+            session.send_headers(self.id, response_block(status, fields))
             self._connection.write_piece(session.data_to_send())
 
     def write(self, exchange: Exchange, body: bytes, more: bool) -> None:
         if not exchange.head_sent:
             exchange.head_sent = True
-            self._head = exchange.status, exchange.header_lines, exchange.stated_length(len(body), more)
+            self._head = response_block(
+                exchange.status, exchange.fields, exchange.stated_length(len(body), more)
+            )
         if body:
             self._unsent.append(body)
         if not more:
             self._complete = True
-            self._trailers = exchange.trailer_lines
+            self._trailers = exchange.trailers
         self._send()
 
     def write_from_file(self, exchange: Exchange, descriptor: int, size: int) -> int:
@@ -171,7 +174,7 @@ class Stream:
         ended = False
         if self._head:
             ended = ends_bare and not unsent
-            session.send_headers(self.id, response_fields(*self._head), ended)
+            session.send_headers(self.id, self._head, ended)
             self._head = None
         turn = min(_TURN, session.local_flow_control_window(self.id)) if unsent else 0
         while unsent and turn > 0:
@@ -187,7 +190,7 @@ class Stream:
             turn -= len(piece)
         if self._complete and not unsent and not ended:
             ended = True
-            if trailers := response_fields(None, self._trailers or b"", None):
+            if trailers := response_block(None, self._trailers or []):
                 session.send_headers(self.id, trailers, end_stream=True)
             else:
                 session.end_stream(self.id)

@@ -14,7 +14,7 @@ from websockets.protocol import State
 
 from supervisor.protocols.asgi import App, AppError, ClientDisconnected, Message, Receive, Scope, Send
 from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.http1.responder import STATUS_LINES
+from supervisor.protocols.http1.framing import render_head
 from supervisor.protocols.websocket.connection import WebSocketConnection
 from supervisor.protocols.websocket.protocol import WebSocketProtocol
 
@@ -129,20 +129,20 @@ class WebSocketExchange(Exchange):
         headers = [*self._handshake_headers, *(message.get("headers") or ())]
         if subprotocol := message.get("subprotocol"):
             headers.append((b"sec-websocket-protocol", subprotocol.encode()))
-        lines, _, _ = self.site.render(headers, self.site.date_line)
+        fields, _, _ = self.site.response_rules.check(headers)
         self.status = 101
         self.head_sent = True
         self.finish()
         del self._handshake_headers
         if self.wire.expects_continue:
-            self.wire.inform(100, b"")
+            self.wire.inform(100, [])
         transport, early_input = self.wire.give_up()
         self._connection = WebSocketConnection(
             self.site, self.wire.socket, transport, self._protocol, self.hang_up
         )
         if not self.wire.writable:
             self._connection.pause_writing()
-        transport.write(STATUS_LINES[101] + lines + b"\r\n")
+        transport.write(render_head(101, fields))
         if early_input:
             self._connection.data_received(early_input)
 

@@ -13,7 +13,7 @@ from supervisor.protocols.connection import Connection
 from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.opening import Offer, Opening
-from supervisor.protocols.response_headers import renderer
+from supervisor.protocols.response_headers import ResponseRules
 from supervisor.protocols.site import Site
 from supervisor.settings import Settings
 from supervisor.system import descriptors
@@ -27,7 +27,7 @@ _MOST_RESERVED = 64
 @cache
 def prepare(settings: Settings) -> tuple[Offer, HeadParser]:
     """Load, once per release, what its workers need for their connections. Raises StartupError."""
-    renderer(settings.header)
+    ResponseRules(settings.header)
     return Offer.load(settings), HeadParser(settings)
 
 
