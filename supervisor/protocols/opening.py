@@ -75,7 +75,7 @@ class Opening(Connection):
         self.deadline = self.site.ticks + self.site.header_ticks
         if not self.site.settings.proxy_protocol:
             self._begin()
-        elif not self._parser.trust.covers(self._client):
+        elif not self._parser.rules.trust.covers(self._client):
             self._refuse("it is not in --forwarded-allow-ips")
 
     def data_received(self, data: bytes) -> None:
@@ -132,8 +132,12 @@ class Opening(Connection):
             self._hand_over(True, None)
 
     def _hand_over(self, is_http2: bool, tls: dict[str, Any] | None) -> None:
-        kind = self._offer.http2 if is_http2 and self._offer.http2 else HttpConnection
-        successor = kind(self.site, self.socket, self._parser, self._client, self._server, tls)
+        peers = self._client, self._server, tls
+        successor: Connection
+        if is_http2 and self._offer.http2:
+            successor = self._offer.http2(self.site, self.socket, self._parser.rules, *peers)
+        else:
+            successor = HttpConnection(self.site, self.socket, self._parser, *peers)
         self.make_way()
         self.transport.set_protocol(successor)
         if not self.writable:

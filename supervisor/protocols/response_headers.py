@@ -23,7 +23,7 @@ _CACHED_NAMES = 256
 _LONGEST_CACHED = 4096
 
 is_token = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+").fullmatch
-_is_value = re.compile(rb"[\t\x20-\x7e\x80-\xff]*").fullmatch
+is_field_value = re.compile(rb"[\t\x20-\x7e\x80-\xff]*").fullmatch
 _SPECIAL = frozenset((b"content-length", b"transfer-encoding", b"connection", b"date"))
 _last_checked: dict[bytes, _Checked] = {}
 """Only one value is kept for each name, since most headers either never change or seldom repeat."""
@@ -88,7 +88,7 @@ def _check(name: bytes, value: bytes) -> _Checked:
     if type(name) is not bytes or type(value) is not bytes:
         name, value = as_bytes(name, "a header name"), as_bytes(value, f"the value of header {name!r}")
     lower, line_start = _check_name(name)
-    if not _is_value(value):
+    if not is_field_value(value):
         raise AppError(f"the value of header {name!r} holds a line break or another control character")
     sent, meaning = _interpret(lower, value.strip()) if lower in _SPECIAL else (value.strip(), _PLAIN)
     checked = value, None if sent is None else (lower, sent, line_start + sent + b"\r\n"), meaning

@@ -74,7 +74,8 @@ def converse(kind, *packets):
         site = Site(loop, SETTINGS, app, {}, Inert())
         transport = Switchboard()
         transport.paused = False
-        transport.protocol = kind(site, Inert(), PARSER, ("127.0.0.1", 1), ("127.0.0.1", 2), None)
+        parser = PARSER if kind is HttpConnection else PARSER.rules
+        transport.protocol = kind(site, Inert(), parser, ("127.0.0.1", 1), ("127.0.0.1", 2), None)
         transport.protocol.connection_made(transport)
         for packet in packets:
             if packet and not (transport.ended or transport.paused):

@@ -2,6 +2,7 @@
 
 import httptools
 
+from supervisor.protocols.http1.httptools_internals import new_chunk_parser
 from supervisor.protocols.refusal import Refusal
 
 
@@ -29,8 +30,7 @@ class ChunkedBody:
         self._overhead = 0
         self._content = bytearray()  # A list would weigh far more than its content if the chunks are tiny.
         self.on_body = self._content.extend
-        self._parser = httptools.HttpRequestParser(self)
-        self._parser.feed_data(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
+        self._parser = new_chunk_parser(self)
 
     def on_message_complete(self) -> None:
         self.complete = True

@@ -10,10 +10,10 @@ from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import LARGEST_COPIED, NEVER, Connection
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.http1.body import ChunkedBody, SizedBody
-from supervisor.protocols.http1.head import HeadParser, new_validator, refusal_for
-from supervisor.protocols.http1.headers import CHUNKED
+from supervisor.protocols.http1.head import HeadParser, check_start, new_validator
 from supervisor.protocols.http1.responder import Responder
 from supervisor.protocols.refusal import Refusal
+from supervisor.protocols.request_head import CHUNKED
 from supervisor.protocols.site import Site
 from supervisor.protocols.websocket.exchange import WebSocketExchange
 
@@ -133,7 +133,7 @@ class HttpConnection(Responder):
                 data = self._feed_body(self._body, data)
             elif self._exchange is None and self.writable and not self._backlog and data[0] > 32:
                 # A head that arrives whole need not pass through the backlog.
-                end = data.find(_HEAD_END, 0, self._parser.max_size) + 4
+                end = data.find(_HEAD_END, 0, self._parser.rules.max_size) + 4
                 if end > 3:
                     data = self._begin(data, b"") if end == len(data) else self._begin(data[:end], data[end:])
             if data:
@@ -153,19 +153,19 @@ class HttpConnection(Responder):
     def _begin(self, head: bytes, rest: bytes) -> bytes:
         """Start an exchange, and return what follows its body in `rest`."""
         site = self.site
-        scope, method, target, terms = self._parser.parse(head, self.client, self.server, self._tls)
-        scope["state"] = site.state.copy()
+        method, target, _, summary = parsed = self._parser.parse(head)
+        scope = self._parser.rules.build_scope(parsed, self.client, self.server, self._tls, site.state)
         self.deadline = NEVER
         self.used = True
-        self._terms = terms
-        if not terms.body_length:
-            kind = WebSocketExchange if terms.websocket else Exchange
+        self._summary = summary
+        if not summary.body_length:
+            kind = WebSocketExchange if summary.websocket else Exchange
             self._exchange = kind(site, self, scope, method, target, False)
             return rest
         self._exchange = Exchange(site, self, scope, method, target, True)
-        self._owes_continue = terms.expects_continue
-        chunked = terms.body_length == CHUNKED
-        self._body = ChunkedBody(self._parser.max_size) if chunked else SizedBody(terms.body_length)
+        self._owes_continue = summary.expects_continue
+        chunked = summary.body_length == CHUNKED
+        self._body = ChunkedBody(self._parser.rules.max_size) if chunked else SizedBody(summary.body_length)
         return self._feed_body(self._body, rest) if rest else rest
 
     def _feed_body(self, body: SizedBody | ChunkedBody, data: bytes) -> bytes:
@@ -194,7 +194,7 @@ class HttpConnection(Responder):
                 del backlog[: len(backlog) - len(backlog.lstrip(b"\r\n"))]
             if backlog and self.site.on_idle and not self._scanned and self._move():
                 return
-            end = backlog.find(_HEAD_END, max(self._scanned - 3, 0), self._parser.max_size) + 4
+            end = backlog.find(_HEAD_END, max(self._scanned - 3, 0), self._parser.rules.max_size) + 4
             if end == 3:
                 self._await_rest_of_head()
                 return
@@ -218,8 +218,8 @@ class HttpConnection(Responder):
 
     def _await_rest_of_head(self) -> None:
         backlog = self._backlog
-        if len(backlog) >= self._parser.max_size:
-            raise self._parser.too_large(backlog)
+        if len(backlog) >= self._parser.rules.max_size:
+            raise self._parser.rules.too_large(len(backlog.partition(b"\r\n")[0]) + 2)
         self._resume_reading()
         if not backlog:
             if self.deadline == NEVER:
@@ -229,12 +229,7 @@ class HttpConnection(Responder):
             self._partial_head = new_validator()
             self.deadline = self.site.ticks + self.site.header_ticks
         # Checked as it comes, so that a client that speaks something else is told at once.
-        try:
-            self._partial_head.feed_data(backlog[self._scanned :])
-        except httptools.HttpParserError as error:
-            raise refusal_for(error, backlog) from None
-        except httptools.HttpParserUpgrade:
-            raise Refusal(400, "the request head is malformed") from None
+        check_start(self._partial_head, backlog, self._scanned)
         self._scanned = len(backlog)
 
     def _continue(self) -> None:
@@ -305,7 +300,7 @@ class HttpConnection(Responder):
         output, self._last_output = self._last_output, b""
         if self.ending:
             return
-        if not self._terms.keep_alive and not (
+        if not self._summary.keep_alive and not (
             self._body or self._backlog or self._close_delimited or self._tls
         ):
             # A large response is long on its way, and one stray byte from the client would reset it.

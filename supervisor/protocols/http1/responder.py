@@ -6,8 +6,8 @@ from typing import Any
 from supervisor.protocols.connection import LARGEST_COPIED, Connection
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.http1 import framing
-from supervisor.protocols.http1.headers import Terms
 from supervisor.protocols.refusal import PLAIN_TEXT, Refusal
+from supervisor.protocols.request_head import HeaderSummary
 from supervisor.protocols.response_headers import ResponseField
 
 
@@ -19,14 +19,14 @@ class Responder(Connection):
         "_keep_alive",
         "_last_output",
         "_owes_continue",
-        "_terms",
+        "_summary",
         "_tls",
     )
 
     # Set by the reading half, HttpConnection.
     _exchange: Exchange | None
     _owes_continue: bool
-    _terms: Terms
+    _summary: HeaderSummary
     _tls: dict[str, Any] | None
 
     def must_leave(self) -> bool:
@@ -35,10 +35,10 @@ class Responder(Connection):
 
     @property
     def expects_continue(self) -> bool:
-        return self._terms.expects_continue
+        return self._summary.expects_continue
 
     def inform(self, status: int, fields: list[ResponseField]) -> None:
-        if self._terms.version == "1.1":
+        if self._summary.version == "1.1":
             self.flush(framing.render_head(status, fields))
 
     def write_refusal(self, refusal: Refusal, head_only: bool) -> None:
@@ -89,22 +89,25 @@ class Responder(Connection):
     def _render_head(self, exchange: Exchange, first_size: int, more: bool) -> bytes:
         exchange.head_sent = True
         site = self.site
-        terms = self._terms
+        summary = self._summary
         # A client that was not told to continue may or may not send its body: there is no telling.
-        keep_alive = terms.keep_alive and not (
-            exchange.close or self._owes_continue or terms.websocket or (site.draining and self.must_leave())
+        keep_alive = summary.keep_alive and not (
+            exchange.close
+            or self._owes_continue
+            or summary.websocket
+            or (site.draining and self.must_leave())
         )
         length = exchange.length
         if length is None or exchange.bodiless:
             length = exchange.stated_length(first_size, more)
-        elif exchange.trailers is not None and terms.version == "1.1":
+        elif exchange.trailers is not None and summary.version == "1.1":
             length = None  # Trailers need chunks.
         self._chunked = False
         if length is not None:
             own_lines = framing.length_line(length)
         elif exchange.bodiless:
             own_lines = b""
-        elif terms.version == "1.1":
+        elif summary.version == "1.1":
             self._chunked = True
             own_lines = framing.CHUNKED_LINE
         else:
@@ -116,7 +119,7 @@ class Responder(Connection):
         self._keep_alive = keep_alive
         if not keep_alive:
             own_lines += framing.CLOSE_LINE
-        elif terms.version != "1.1":
+        elif summary.version != "1.1":
             own_lines += framing.KEEP_ALIVE_LINE
         return framing.render_head(exchange.status, exchange.fields, own_lines)
 

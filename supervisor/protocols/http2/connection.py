@@ -23,13 +23,13 @@ from jh2.hyperframe.frame import (
 from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import NEVER, Connection
 from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.http2.errors import Malformed, Violation
 from supervisor.protocols.http2.farewell import Farewell
-from supervisor.protocols.http2.fields import Field, check_trailers, request_head
+from supervisor.protocols.http2.fields import Field, check_fields, read_head
 from supervisor.protocols.http2.session import LARGEST_ID, Reader, Session, goaway
 from supervisor.protocols.http2.stream import Stream
 from supervisor.protocols.refusal import Refusal
+from supervisor.protocols.request_head import RequestRules
 from supervisor.protocols.site import Site
 
 logger = logging.getLogger("supervisor")
@@ -49,7 +49,7 @@ class Http2Connection(Connection):
         self,
         site: Site,
         sock: socket.socket,
-        parser: HeadParser,
+        rules: RequestRules,
         client: Peer,
         server: Peer,
         tls: dict[str, Any] | None,
@@ -60,12 +60,12 @@ class Http2Connection(Connection):
         """The streams with output that must wait, in the order of their turns."""
         self.last_accepted = LARGEST_ID
         self.rests_since = self._refilled_at = site.ticks
-        self._parser = parser
+        self._rules = rules
         self._client, self._server, self._tls = client, server, tls
         self._max_streams = site.settings.http2_max_streams
         # Up to twice the limit is decoded, so that such a request gets its 431 and the others go on.
-        largest_block = 2 * parser.max_size
-        self.session = Session(self._max_streams, parser.max_size, largest_block)
+        largest_block = 2 * rules.max_size
+        self.session = Session(self._max_streams, rules.max_size, largest_block)
         self._reader = Reader(largest_block)
         self._has_settings = False
         self._head_deadline = site.ticks + site.header_ticks
@@ -147,7 +147,7 @@ class Http2Connection(Connection):
         elif (stream := self.streams.get(number)) and stream.receiving:
             if not ends:
                 raise Malformed("trailers do not end the request")
-            check_trailers(fields)
+            check_fields(fields)
             self.session.receive_frame(frame)
             stream.feed(b"", True)
         else:
@@ -166,22 +166,18 @@ class Http2Connection(Connection):
     def _open(self, number: int, fields: list[Field], has_body: bool) -> None:
         stream = self.streams[number] = Stream(self, number, has_body)
         try:
-            head, states_length = request_head(fields)
-            if len(head) > self._parser.max_size:
-                raise self._parser.too_large(head)
-            scope, method, target, terms = self._parser.parse(head, self._client, self._server, self._tls)
+            method, target, _, summary = head = read_head(fields, self._rules)
+            scope = self._rules.build_scope(head, self._client, self._server, self._tls, self.site.state)
         except Refusal as refusal:
             refusal.log(self._client)
             self._count_waste()
             stream.refuse(refusal, next(field[1] for field in fields if field[0] == b":method"))
             return
         if has_body:
-            stream.owes_continue = terms.expects_continue
-            stream.unreceived = terms.body_length if states_length else None
-        elif terms.body_length:
+            stream.owes_continue = summary.expects_continue
+            stream.unreceived = summary.body_length
+        elif summary.body_length:
             raise Malformed("the body differs from its Content-Length")
-        scope["http_version"] = "2"
-        scope["state"] = self.site.state.copy()
         stream.exchange = Exchange(self.site, stream, scope, method, target, has_body)
 
     def _on_data(self, frame: DataFrame) -> None:

@@ -1,13 +1,13 @@
-"""What the reader remembers of earlier requests must never show in a later one."""
+"""What the parser remembers of earlier requests must never show in a later one."""
 
 import tracemalloc
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from supervisor.protocols.forwarded import Trust
-from supervisor.protocols.http1.headers import HeaderReader, Terms
+from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.refusal import Refusal
+from supervisor.settings import Settings
 
 LINES = [
     *(b"Host: a", b"host: b", b"Host: a b", b"Cookie: 1", b"Cookie: 2", b"COOKIE:2", b"X-Id: 7", b"X-Id:"),
@@ -37,40 +37,40 @@ def similar_blocks(draw):
     return blocks
 
 
-def new_reader():
-    return HeaderReader(100, Trust("127.0.0.1"))
+def new_parser():
+    return HeadParser(Settings(app="a:b"))
 
 
-def outcome(reader, block):
+def outcome(parser, block):
     try:
-        headers, terms = reader.read(block)
+        _, _, headers, summary = parser.parse(b"GET / " + block)
     except Refusal as refusal:
         return refusal.status, refusal.reason
-    return [*headers], [getattr(terms, name) for name in Terms.__slots__]
+    return [*headers], summary
 
 
 @settings(max_examples=500)
 @given(similar_blocks())
-def test_a_block_is_read_as_a_new_reader_would_read_it(blocks):
-    reader = new_reader()
+def test_a_block_is_read_as_a_new_parser_would_read_it(blocks):
+    parser = new_parser()
     for block in blocks * 2:
-        assert outcome(reader, block) == outcome(new_reader(), block)
+        assert outcome(parser, block) == outcome(new_parser(), block)
 
 
 def test_a_bare_line_feed_is_refused_even_under_a_known_name():
-    reader = new_reader()
-    reader.read(block_of(b"HTTP/1.1", [b"Host: a", b"Cookie: 1", b"X-Id: 7"]))
-    assert outcome(reader, block_of(b"HTTP/1.1", [b"Host: a", b"Cookie: 1\nX-Id: 7"]))[0] == 400
+    parser = new_parser()
+    parser.parse(b"GET / " + block_of(b"HTTP/1.1", [b"Host: a", b"Cookie: 1", b"X-Id: 7"]))
+    assert outcome(parser, block_of(b"HTTP/1.1", [b"Host: a", b"Cookie: 1\nX-Id: 7"]))[0] == 400
 
 
 def test_p9_blocks_of_every_shape_leave_little_behind():
-    reader = new_reader()
+    parser = new_parser()
     tracemalloc.start()
     try:
         for number in range(1500):
             count, size = number % 99 + 1, [1000, 7500, 60_000][number % 7 % 3]
             lines = [b"n%d-%d: %b" % (number, each, b"x" * (size // count)) for each in range(count)]
-            reader.read(block_of(b"HTTP/1.1", [b"Host: a", *lines]))
+            parser.parse(b"GET / " + block_of(b"HTTP/1.1", [b"Host: a", *lines]))
         assert tracemalloc.get_traced_memory()[0] < 8 * 1024**2
     finally:
         tracemalloc.stop()
