@@ -99,10 +99,11 @@ class HeadParser:
                 raise Refusal(400, _BAD_REQUEST_LINE)
             if is_upgrade:
                 refuse_connect(method)
-            elif not summary.body_length:
+            elif headers and not summary.body_length:
                 is_reusable = True
         finally:
-            # A validator that has failed, or that waits for a body, would misread the next head.
+            # A validator that has failed or waits for more would misread the next head. It waits after a
+            # head with a body, and after a bare PRI line, which it takes for the start of HTTP/2.
             if not is_reusable:
                 self._validator = new_validator()
         return method, target, headers, summary

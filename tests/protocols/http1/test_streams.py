@@ -142,3 +142,9 @@ def test_bad_input_on_one_connection_never_affects_another(loop, bad, good, size
     bench = Bench(loop)
     _, beside = bench.run(in_packets(bad, size), in_packets(good, size))
     assert outcome(beside) == outcome(*bench.run([good])) == read_with_h11(good)
+
+
+def test_a_request_that_resembles_the_http2_preface_does_not_affect_the_next_connection(loop):
+    good = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"
+    _, beside = Bench(loop).run([b"PRI / HTTP/1.0\r\n\r\n"], [good])
+    assert outcome(beside) == read_with_h11(good)
