@@ -6,7 +6,9 @@ import socket
 import struct
 import termios
 from contextlib import suppress
+from typing import Any
 
+from supervisor.protocols.asgi import Peer
 from supervisor.protocols.site import Site, in_ticks
 from supervisor.protocols.waiters import Waiters
 
@@ -45,12 +47,15 @@ class Connection(asyncio.Protocol):
         "_sends",
         "_unsent",
         "_write_waiters",
+        "client",
         "deadline",
         "ending",
         "is_patient",
         "is_slow_reader",
+        "server",
         "site",
         "socket",
+        "tls",
         "transport",
         "writable",
     )
@@ -62,8 +67,10 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, site: Site, sock: socket.socket) -> None:
+    def __init__(self, site: Site, sock: socket.socket, client: Peer = None, server: Peer = None) -> None:
         self.site = site
+        self.client, self.server = client, server
+        self.tls: dict[str, Any] | None = None
         self.socket = sock
         """For options and for passing on. The transport owns it, and does all reading and writing."""
         self.deadline = NEVER
@@ -93,15 +100,24 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
+        if self.server is None:
+            self.server = transport.get_extra_info("sockname")[:2]
         # With no allowance, `writable` says exactly whether this process still holds output.
         transport.set_write_buffer_limits(0)
         self.site.connections.add(self)
 
-    def make_way(self) -> None:
-        """Leave the transport to another protocol."""
+    def hand_over(self, successor: "Connection", unread: bytes) -> None:
+        """Leave the transport, what is known of its peers, and any input read ahead to another protocol."""
+        successor.client, successor.server, successor.tls = self.client, self.server, self.tls
         self.flush()
         self.site.connections.discard(self)
         self.site.blocked_writers.discard(self)
+        self.transport.set_protocol(successor)
+        if not self.writable:
+            successor.pause_writing()
+        successor.connection_made(self.transport)
+        if unread:
+            successor.data_received(unread)
 
     def on_deadline(self) -> None:
         raise NotImplementedError
@@ -114,7 +130,7 @@ class Connection(asyncio.Protocol):
             self._linger()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.ending = True
+        self.stop_serving()
         self.site.connections.discard(self)
         self.site.meter.connection_closed()
         if not self.writable:
@@ -209,6 +225,10 @@ class Connection(asyncio.Protocol):
 
     # Ending
 
+    def stop_serving(self) -> None:
+        """Every way to end passes through here, so a subclass lets go of its requests here."""
+        self.ending = True
+
     def close(self) -> None:
         """Close a connection whose client has nothing more to say, as far as we know."""
         self.flush()
@@ -218,7 +238,7 @@ class Connection(asyncio.Protocol):
             self._close_transport()
 
     def _close_transport(self) -> None:
-        self.ending = True
+        self.stop_serving()
         self.deadline = NEVER
         self.transport.close()
 
@@ -229,7 +249,7 @@ class Connection(asyncio.Protocol):
         `is_patient` is for a client that has a right to send more, at its own pace.
         """
         self.flush()
-        self.ending = True
+        self.stop_serving()
         self.is_patient = is_patient
         self._ended_at = self._active_at = self.site.ticks
         if not self.transport.is_closing():
@@ -252,7 +272,7 @@ class Connection(asyncio.Protocol):
     def abort(self) -> None:
         """Close now and drop unsent output."""
         self.flush()
-        self.ending = True
+        self.stop_serving()
         self.transport.abort()
 
     def reset_on_close(self, enabled: bool) -> None:

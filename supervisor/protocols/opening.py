@@ -7,7 +7,7 @@ import logging
 import socket
 import ssl
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import Connection
@@ -53,29 +53,23 @@ def _load_http2(settings: Settings) -> type[Http2Connection] | None:
 
 
 class Opening(Connection):
-    __slots__ = ("_client", "_input", "_offer", "_parser", "_server", "_step")
-
     _has_warned = False
 
     def __init__(
         self, offer: Offer, site: Site, sock: socket.socket, parser: HeadParser, client: Peer, server: Peer
     ) -> None:
-        super().__init__(site, sock)
+        super().__init__(site, sock, client, server)
         self._offer = offer
         self._parser = parser
-        self._client = client
-        self._server = server
         self._input = bytearray()
         self._step: Callable[[Opening], None] = Opening._read_proxy_header
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if self._server is None:
-            self._server = transport.get_extra_info("sockname")[:2]
         self.deadline = self.site.ticks + self.site.header_ticks
         if not self.site.settings.proxy_protocol:
             self._begin()
-        elif not self._parser.rules.trust.covers(self._client):
+        elif not self._parser.rules.trust.covers(self.client):
             self._refuse("it is not in --forwarded-allow-ips")
 
     def data_received(self, data: bytes) -> None:
@@ -98,7 +92,7 @@ class Opening(Connection):
             return
         if header:
             if header.client:
-                self._client, self._server = header.client, header.server
+                self.client, self.server = header.client, header.server
             del self._input[: header.size]
             self._begin()
 
@@ -106,7 +100,7 @@ class Opening(Connection):
         # The first is most likely a mistake in the set-up. The rest could fill the log.
         level = logging.DEBUG if Opening._has_warned else logging.WARNING
         Opening._has_warned = True
-        peer = self._client[0] if self._client else "a Unix socket"
+        peer = self.client[0] if self.client else "a Unix socket"
         logger.log(level, "--proxy-protocol is on: closed a connection from %s, since %s", peer, reason)
         self.abort()
 
@@ -123,25 +117,19 @@ class Opening(Connection):
 
     def _on_secured(self, session: ssl.SSLObject) -> None:
         assert self._offer.tls
-        self._hand_over(session.selected_alpn_protocol() == "h2", self._offer.tls.describe(session))
+        self.tls = self._offer.tls.describe(session)
+        self._start_http(session.selected_alpn_protocol() == "h2")
 
     def _choose_by_first_bytes(self) -> None:
         if not self._offer.http2 or not _HTTP2_START.startswith(self._input[: len(_HTTP2_START)]):
-            self._hand_over(False, None)
+            self._start_http(False)
         elif len(self._input) >= len(_HTTP2_START):
-            self._hand_over(True, None)
+            self._start_http(True)
 
-    def _hand_over(self, is_http2: bool, tls: dict[str, Any] | None) -> None:
-        peers = self._client, self._server, tls
+    def _start_http(self, is_http2: bool) -> None:
         successor: Connection
         if is_http2 and self._offer.http2:
-            successor = self._offer.http2(self.site, self.socket, self._parser.rules, *peers)
+            successor = self._offer.http2(self.site, self.socket, self._parser.rules)
         else:
-            successor = HttpConnection(self.site, self.socket, self._parser, *peers)
-        self.make_way()
-        self.transport.set_protocol(successor)
-        if not self.writable:
-            successor.pause_writing()
-        successor.connection_made(self.transport)
-        if self._input:
-            successor.data_received(bytes(self._input))
+            successor = HttpConnection(self.site, self.socket, self._parser, self.client, self.server)
+        self.hand_over(successor, bytes(self._input))

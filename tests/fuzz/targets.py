@@ -45,17 +45,6 @@ async def app(scope, receive, send):
         await send(message | {"type": "http.response.body"})
 
 
-class Switchboard(Transport):
-    def set_protocol(self, protocol):
-        self.protocol = protocol
-
-    def pause_reading(self):
-        self.paused = True
-
-    def resume_reading(self):
-        self.paused = False
-
-
 @cache
 def runner():
     return asyncio.Runner()
@@ -72,10 +61,12 @@ def converse(kind, *packets):
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(lambda _, context: problems.found.append(context))
         site = Site(loop, SETTINGS, app, {}, Inert())
-        transport = Switchboard()
-        transport.paused = False
-        parser = PARSER if kind is HttpConnection else PARSER.rules
-        transport.protocol = kind(site, Inert(), parser, ("127.0.0.1", 1), ("127.0.0.1", 2), None)
+        transport = Transport()
+        if kind is HttpConnection:
+            transport.protocol = kind(site, Inert(), PARSER, ("127.0.0.1", 1), ("127.0.0.1", 2))
+        else:
+            transport.protocol = kind(site, Inert(), PARSER.rules)
+            transport.protocol.server = ("127.0.0.1", 2)
         transport.protocol.connection_made(transport)
         for packet in packets:
             if packet and not (transport.ended or transport.paused):

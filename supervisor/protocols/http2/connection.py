@@ -20,7 +20,6 @@ from jh2.hyperframe.frame import (
     WindowUpdateFrame,
 )
 
-from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import NEVER, Connection
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.http2.errors import Malformed, Violation
@@ -45,15 +44,7 @@ _WASTE_PER_TICK = 25
 
 
 class Http2Connection(Connection):
-    def __init__(
-        self,
-        site: Site,
-        sock: socket.socket,
-        rules: RequestRules,
-        client: Peer,
-        server: Peer,
-        tls: dict[str, Any] | None,
-    ) -> None:
+    def __init__(self, site: Site, sock: socket.socket, rules: RequestRules) -> None:
         super().__init__(site, sock)
         self.streams: dict[int, Stream] = {}
         self.waiting: dict[Stream, None] = {}
@@ -61,7 +52,6 @@ class Http2Connection(Connection):
         self.last_accepted = LARGEST_ID
         self.rests_since = self._refilled_at = site.ticks
         self._rules = rules
-        self._client, self._server, self._tls = client, server, tls
         self._max_streams = site.settings.http2_max_streams
         # Up to twice the limit is decoded, so that such a request gets its 431 and the others go on.
         largest_block = 2 * rules.max_size
@@ -86,10 +76,10 @@ class Http2Connection(Connection):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._lose_streams()
         self.session.discard()
 
-    def _lose_streams(self) -> None:
+    def stop_serving(self) -> None:
+        super().stop_serving()
         for stream in self.streams.values():
             stream.lose()
         self.streams.clear()
@@ -111,7 +101,7 @@ class Http2Connection(Connection):
                 try:
                     _HANDLERS.get(type(frame), Http2Connection._pass_on)(self, frame)
                 except Malformed as error:
-                    logger.debug("Reset a stream from %s: %s", self._client, error)
+                    logger.debug("Reset a stream from %s: %s", self.client, error)
                     self._reject(frame.stream_id, ErrorCodes.PROTOCOL_ERROR)
                 if self.ending:
                     return
@@ -167,9 +157,9 @@ class Http2Connection(Connection):
         stream = self.streams[number] = Stream(self, number, has_body)
         try:
             method, target, _, summary = head = read_head(fields, self._rules)
-            scope = self._rules.build_scope(head, self._client, self._server, self._tls, self.site.state)
+            scope = self._rules.build_scope(head, self.client, self.server, self.tls, self.site.state)
         except Refusal as refusal:
-            refusal.log(self._client)
+            refusal.log(self.client)
             self._count_waste()
             stream.refuse(refusal, next(field[1] for field in fields if field[0] == b":method"))
             return
@@ -333,15 +323,10 @@ class Http2Connection(Connection):
                 farewell.announce()
 
     def _fail(self, violation: Violation) -> None:
-        logger.debug("Closed an HTTP/2 connection from %s: %s", self._client, violation.reason)
-        self._lose_streams()
+        logger.debug("Closed an HTTP/2 connection from %s: %s", self.client, violation.reason)
         if not self.ending:
             self.gather(goaway(min(self.last_stream, self.last_accepted), violation.code, violation.reason))
             self.close_in_stages()
-
-    def abort(self) -> None:
-        self._lose_streams()
-        super().abort()
 
 
 _HANDLERS: dict[type[Frame], Callable[[Http2Connection, Any], None]] = {

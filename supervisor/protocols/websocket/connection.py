@@ -1,6 +1,5 @@
 """An open WebSocket: frames in, whole messages out, with pings, backpressure and the closing handshake."""
 
-import asyncio
 import codecs
 import socket
 from collections import deque
@@ -25,37 +24,10 @@ _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class WebSocketConnection(Connection):
-    __slots__ = (
-        "_app_is_done",
-        "_awaits_pong",
-        "_disconnect",
-        "_fragments",
-        "_is_open",
-        "_messages",
-        "_missing",
-        "_on_closing",
-        "_partial",
-        "_ping_ticks",
-        "_protocol",
-        "_queued",
-        "_replies_pile_up",
-        "_sent",
-        "_taken",
-        "_text_checker",
-        "_unparsed",
-        "readers",
-    )
-
     def __init__(
-        self,
-        site: Site,
-        sock: socket.socket,
-        transport: asyncio.Transport,
-        protocol: WebSocketProtocol,
-        on_closing: Callable[[], None],
+        self, site: Site, sock: socket.socket, protocol: WebSocketProtocol, on_closing: Callable[[], None]
     ) -> None:
         super().__init__(site, sock)
-        self.transport = transport
         self.readers = Waiters()
         self._protocol = protocol
         self._on_closing = on_closing
@@ -74,8 +46,6 @@ class WebSocketConnection(Connection):
         interval = site.settings.ws_ping_interval
         self._ping_ticks = in_ticks(interval) if interval else NEVER
         self._heard_from_client()
-        transport.set_protocol(self)
-        site.connections.add(self)
 
     # Reading
 

@@ -1,10 +1,10 @@
 """A WebSocket as the app sees it. Until the app accepts, it is an HTTP exchange that holds the handshake."""
 
-from __future__ import annotations
-
+import asyncio
 import logging
+import socket
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from websockets.datastructures import Headers
 from websockets.extensions.permessage_deflate import ServerPerMessageDeflateFactory
@@ -13,13 +13,11 @@ from websockets.http11 import Request
 from websockets.protocol import State
 
 from supervisor.protocols.asgi import App, AppError, ClientDisconnected, Message, Receive, Scope, Send
-from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.http1.framing import render_head
+from supervisor.protocols.connection import Connection
+from supervisor.protocols.exchange import Exchange, Wire
+from supervisor.protocols.response_headers import ResponseField
 from supervisor.protocols.websocket.connection import WebSocketConnection
 from supervisor.protocols.websocket.protocol import WebSocketProtocol
-
-if TYPE_CHECKING:
-    from supervisor.protocols.http1.connection import HttpConnection
 
 _HANDSHAKE_HEADERS = (b"connection", b"upgrade", b"sec-websocket-")
 
@@ -33,10 +31,20 @@ _library_logger = logging.getLogger("supervisor.websockets")
 _library_logger.setLevel(logging.WARNING)
 
 
+class Upgradable(Wire, Protocol):
+    """A wire whose transport a WebSocket can take over."""
+
+    socket: socket.socket
+    transport: asyncio.Transport
+
+    def switch_protocols(self, fields: list[ResponseField], successor: Connection) -> None:
+        """Send the 101 response, and hand the transport over."""
+
+
 class WebSocketExchange(Exchange):
     __slots__ = ("_announced", "_connection", "_handshake_headers", "_protocol")
 
-    wire: HttpConnection
+    wire: Upgradable
 
     async def run(self, app: App) -> None:
         self._announced = False
@@ -134,17 +142,8 @@ class WebSocketExchange(Exchange):
         self.head_sent = True
         self.finish()
         del self._handshake_headers
-        if self.wire.expects_continue:
-            self.wire.inform(100, [])
-        transport, early_input = self.wire.give_up()
-        self._connection = WebSocketConnection(
-            self.site, self.wire.socket, transport, self._protocol, self.hang_up
-        )
-        if not self.wire.writable:
-            self._connection.pause_writing()
-        transport.write(render_head(101, fields))
-        if early_input:
-            self._connection.data_received(early_input)
+        self._connection = WebSocketConnection(self.site, self.wire.socket, self._protocol, self.hang_up)
+        self.wire.switch_protocols(fields, self._connection)
 
     def app_failed(self) -> None:
         if self._connection:

@@ -62,9 +62,10 @@ class Intake:
 
     def adopt_own(self, sock: socket.socket) -> None:
         """Serve plain HTTP to this process itself, as if it had passed whatever others must pass first."""
-        tls = self._offer.tls.blank_description if self._offer.tls else None
         here = ("127.0.0.1", 0)
-        self._attach(HttpConnection(self._site, sock, self._parser, here, here, tls), sock)
+        connection = HttpConnection(self._site, sock, self._parser, here, here)
+        connection.tls = self._offer.tls.blank_description if self._offer.tls else None
+        self._attach(connection, sock)
 
     def _attach(self, connection: Connection, sock: socket.socket) -> None:
         """Raises OSError, with the connection attached all the same, if there is room for no other."""

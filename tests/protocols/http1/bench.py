@@ -1,4 +1,4 @@
-"""Feeds bytes to connections without sockets. The only test module that knows the protocol's insides."""
+"""Feeds bytes to connections without sockets."""
 
 import asyncio
 from typing import NamedTuple
@@ -17,6 +17,12 @@ class Served(NamedTuple):
 
 
 class Inert:
+    def fileno(self):
+        return -1
+
+    def getsockopt(self, *arguments):
+        return 0
+
     def __getattr__(self, name):
         return lambda *arguments, **options: None
 
@@ -43,6 +49,12 @@ class Transport(Inert):
 
     def resume_reading(self):
         self.paused = False
+
+    def set_protocol(self, protocol):
+        self.protocol = protocol
+
+    def get_write_buffer_size(self):
+        return 0
 
     def is_closing(self):
         return self.ended
