@@ -2,6 +2,10 @@
 
 import asyncio
 import logging
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
 
@@ -14,11 +18,10 @@ from supervisor.protocols.asgi import (
     as_bytes,
     is_disconnect,
 )
-from supervisor.protocols.extensions import send_extension
 from supervisor.protocols.refusal import PLAIN_TEXT
-from supervisor.protocols.response_headers import ResponseField
+from supervisor.protocols.response_headers import ResponseField, ResponseRules, list_items
 from supervisor.protocols.running import current_request, request_name
-from supervisor.protocols.site import Site, in_ticks
+from supervisor.protocols.scheduler import Scheduler
 from supervisor.protocols.waiters import Waiters
 
 logger = logging.getLogger("supervisor")
@@ -26,10 +29,24 @@ logger = logging.getLogger("supervisor")
 _BODILESS = frozenset((204, 205, 304))
 _MOST_CHUNKS = 256
 _CLIENT_LEFT = 499
+_FILE_PIECE = 64 * 1024
+_FILE_TURN = 1024 * 1024
 
-# Sends to a client that left are dropped, as spec 2.3 has it, so that the app's clean-up and background
-# tasks still run. An app that streams on for this long is not listening, and gets an error instead.
-_ORPHAN_TICKS = in_ticks(5)
+# Hints and trailers get neither a date nor the defaults of --header.
+_check_without_defaults = ResponseRules().check
+
+
+class ExchangeSite(Protocol):
+    """The part of a site that an exchange uses."""
+
+    loop: asyncio.AbstractEventLoop
+    scheduler: "Scheduler[Exchange]"
+    response_rules: ResponseRules
+    ticks: int
+    orphan_ticks: int
+    note_request: Callable[[bytes, bytes], None]
+    durations: defaultdict[int, list[float]]
+    on_response: "Callable[[Exchange], None] | None"
 
 
 class Wire(Protocol):
@@ -91,7 +108,7 @@ class Exchange:
     awaits_trailers: bool
 
     def __init__(
-        self, site: Site, wire: Wire, scope: Scope, method: bytes, target: bytes, has_body: bool
+        self, site: ExchangeSite, wire: Wire, scope: Scope, method: bytes, target: bytes, has_body: bool
     ) -> None:
         self.site = site
         self.wire = wire
@@ -124,15 +141,12 @@ class Exchange:
             self.app_failed()
         else:
             if not self.done:
-                self.app_left_response_open()
+                if not self._hung_up:
+                    logger.error("The app returned from %s without a complete response", self)
+                self.app_failed()
         finally:
             if self in scheduler.tasks:
                 scheduler.forget(self)
-
-    def app_left_response_open(self) -> None:
-        if not self._hung_up:
-            logger.error("The app returned from %s without a complete response", self)
-        self.app_failed()
 
     def app_failed(self) -> None:
         if self.done:
@@ -232,10 +246,12 @@ class Exchange:
             if self.length is None:
                 self.site.scheduler.flush_head_soon(self)
         else:
-            await send_extension(self, message)
+            await self._send_extension(message)
 
     async def _stream_to_nobody(self, lost_at: int) -> None:
-        if self.site.ticks - lost_at >= _ORPHAN_TICKS:
+        """Sends to a client that left are dropped, as ASGI 2.3 has it, so that the app's clean-up still runs.
+        An app that streams on for long is not listening for the disconnect, and gets an error instead."""
+        if self.site.ticks - lost_at >= self.site.orphan_ticks:
             raise ClientDisconnected("the client has disconnected")
         await asyncio.sleep(0)
 
@@ -279,3 +295,70 @@ class Exchange:
         site.durations[self.status].append(monotonic() - self.started_at)
         if site.on_response:
             site.on_response(self)
+
+    # ASGI's extensions: a file sent by its path, trailers and early hints
+
+    async def _send_extension(self, message: Message) -> None:
+        """Raises AppError for any other message, and for one that is out of turn."""
+        kind = message["type"]
+        is_open = self.status and not self.done
+        if kind == "http.response.pathsend" and is_open and not self.bytes_sent:
+            await self._send_path(message["path"])
+        elif kind == "http.response.trailers" and is_open and self.awaits_trailers:
+            self._send_trailers(message)
+        elif kind == "http.response.early_hint" and not self.done:
+            await self._send_hints(message)
+        else:
+            phase = "complete" if self.done else "started" if self.status else "not started"
+            raise AppError(f"unexpected ASGI message {kind!r}: the response is {phase}")
+
+    async def _send_hints(self, message: Message) -> None:
+        fields, _, _ = _check_without_defaults([(b"link", link) for link in message["links"]])
+        if fields and not self.head_sent and self.lost_at is None:
+            self.wire.inform(103, fields)
+            if self.wire.must_pace():
+                await self.wire.pace()
+
+    def _send_trailers(self, message: Message) -> None:
+        fields, _, _ = _check_without_defaults(message.get("headers") or ())
+        # A client that has not said that it reads trailers may choke on them.
+        accepted = (list_items(value) for name, value in self.scope.get("headers", ()) if name == b"te")
+        if not self.bodiless and any(b"trailers" in items for items in accepted):
+            self.trailers = (self.trailers or []) + fields
+        if not message.get("more_trailers"):
+            if self.lost_at is None:
+                self.wire.write(self, b"", False)
+            self.finish()
+
+    async def _send_path(self, path: str) -> None:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Or opening a FIFO would block the loop.
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise AppError(f"http.response.pathsend needs a regular file, and {path!r} is none")
+            if self.length is None:
+                self.length = status.st_size
+            if self.bodiless:
+                self.write_body(b"", False)
+            elif status.st_size == self.length:
+                await self._send_file(path, descriptor, status.st_size)
+            else:
+                raise AppError(f"{path!r} has {status.st_size} bytes but the Content-Length is {self.length}")
+        finally:
+            os.close(descriptor)
+
+    async def _send_file(self, path: str, descriptor: int, size: int) -> None:
+        wire = self.wire
+        while (left := size - self.bytes_sent) > _FILE_PIECE and self.lost_at is None:
+            if sent := wire.write_from_file(self, descriptor, min(left, _FILE_TURN)):
+                self.bytes_sent += sent
+            elif piece := os.pread(descriptor, _FILE_PIECE, self.bytes_sent):
+                # Also when the socket is full: what the transport then holds brings the backpressure.
+                self.write_body(piece, True)
+            else:
+                raise AppError(f"{path!r} has shrunk while it was being sent")
+            if self.bytes_sent < size:
+                await wire.pace()
+        if self.lost_at is not None:
+            left = 0
+        self.write_body(os.pread(descriptor, left, self.bytes_sent) if left else b"", False)

@@ -4,21 +4,16 @@ Writes in a row cost about half as much as writes between handlers, mostly becau
 A request that comes alone is never held.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from supervisor.protocols.asgi import App
-    from supervisor.protocols.connection import Connection
-    from supervisor.protocols.exchange import Exchange
+from supervisor.protocols.asgi import App
 
 logger = logging.getLogger("supervisor")
 
@@ -41,38 +36,37 @@ class Meter(Protocol):
     def connection_closed(self) -> None: ...
 
 
-class Scheduler:
-    __slots__ = (
-        "_app",
-        "_arrivals",
-        "_arrived_at",
-        "_burst",
-        "_burst_ends",
-        "_endings",
-        "_heads",
-        "_held_until",
-        "_loop",
-        "_meter",
-        "_new_task",
-        "_writers",
-        "context",
-        "tasks",
-        "unstarted",
-    )
+class Runnable(Protocol):
+    head_sent: bool
 
+    def run(self, app: App) -> Coroutine[None, None, None]: ...
+    def flush_head(self) -> None: ...
+
+
+class Writer(Protocol):
+    transport: asyncio.Transport
+
+    def flush(self) -> None: ...
+    def end_response(self) -> None: ...
+
+
+_Request = TypeVar("_Request", bound=Runnable)
+
+
+class Scheduler(Generic[_Request]):
     def __init__(self, loop: asyncio.AbstractEventLoop, app: App, meter: Meter) -> None:
-        self.context = contextvars.copy_context()
-        """Each request runs in a copy of this."""
-        self.tasks: dict[Exchange, asyncio.Task[None]] = {}
+        # Each request runs in a copy of this context.
+        self._context = contextvars.copy_context()
+        self.tasks: dict[_Request, asyncio.Task[None]] = {}
         self.unstarted = 0
         self._loop = loop
         self._app = app
         self._meter = meter
         self._new_task = partial(asyncio.Task, loop=loop, **_TASK_OPTIONS)
-        self._arrivals: list[Exchange] = []
-        self._heads: list[Exchange] = []
-        self._endings: list[Connection] = []
-        self._writers: list[Connection] = []
+        self._arrivals: list[_Request] = []
+        self._heads: list[_Request] = []
+        self._endings: list[Writer] = []
+        self._writers: list[Writer] = []
         self._arrived_at = self._held_until = self._burst_ends = 0.0
         self._burst = 0
 
@@ -80,11 +74,11 @@ class Scheduler:
     def busy(self) -> bool:
         return bool(self.tasks or self._arrivals)
 
-    def start_soon(self, exchange: Exchange) -> float:
+    def start_soon(self, exchange: _Request) -> float:
         """Returns when the batch began to arrive."""
         if not self._arrivals:
             self._arrived_at = monotonic()
-            self._loop.call_soon(self._start_arrivals, context=self.context)
+            self._loop.call_soon(self._start_arrivals, context=self._context)
         self._arrivals.append(exchange)
         return self._arrived_at
 
@@ -104,12 +98,12 @@ class Scheduler:
         self._flush()
         self._meter.requests_finished(len(arrivals) - (len(tasks) - waiting_before))
 
-    def forget(self, exchange: Exchange) -> None:
+    def forget(self, exchange: _Request) -> None:
         """For a request that has had to wait, and is now over."""
         del self.tasks[exchange]
         self._meter.requests_finished(1)
 
-    def end_response(self, connection: Connection) -> None:
+    def end_response(self, connection: Writer) -> None:
         """Call its `end_response`: now, or, if more requests are about to run, together with theirs."""
         endings = self._endings
         if not endings:
@@ -139,7 +133,7 @@ class Scheduler:
         self._burst += 1
         return self._burst <= _SENT_AT_ONCE
 
-    def flush_soon(self, connection: Connection) -> None:
+    def flush_soon(self, connection: Writer) -> None:
         if not self._writers:
             self._loop.call_soon(self._flush_writers)
         self._writers.append(connection)
@@ -152,7 +146,7 @@ class Scheduler:
             except Exception:
                 _give_up(connection)
 
-    def flush_head_soon(self, exchange: Exchange) -> None:
+    def flush_head_soon(self, exchange: _Request) -> None:
         """A head waits to share a packet with its body, but only until the handler pauses."""
         if not self._heads:
             self._loop.call_soon(self._flush_heads)
@@ -165,7 +159,7 @@ class Scheduler:
                 exchange.flush_head()
 
 
-def _give_up(connection: Connection) -> None:
+def _give_up(connection: Writer) -> None:
     """An error in one connection must not cost the rest of its batch their output."""
     logger.exception("Internal error while writing to a client")
     connection.transport.abort()

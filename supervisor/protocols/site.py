@@ -1,21 +1,17 @@
 """What all the connections of one worker share."""
 
-from __future__ import annotations
-
 import asyncio
 import math
+import socket
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from supervisor.protocols.asgi import App
+from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.response_headers import ResponseRules
 from supervisor.protocols.scheduler import Meter, Scheduler
 from supervisor.settings import Settings
-
-if TYPE_CHECKING:
-    from supervisor.protocols.connection import Connection
-    from supervisor.protocols.exchange import Exchange
 
 TICK = 0.25
 """Seconds between calls of `Site.tick`."""
@@ -24,6 +20,21 @@ TICK = 0.25
 def in_ticks(seconds: float) -> int:
     # One more, because the current tick is partly over.
     return math.ceil(seconds / TICK) + 1
+
+
+class OpenConnection(Protocol):
+    """What a site and its owner ask of a connection, whichever protocol it speaks."""
+
+    deadline: int
+    socket: socket.socket
+
+    @property
+    def movable(self) -> bool: ...
+    def expire(self) -> None: ...
+    def check_write_progress(self) -> None: ...
+    def retire(self) -> None: ...
+    def stop(self, waited: float) -> None: ...
+    def abort(self) -> None: ...
 
 
 class Site:
@@ -42,14 +53,14 @@ class Site:
         self.settings = settings
         self.state = state
         self.meter = meter
-        self.scheduler = Scheduler(loop, app, meter)
-        self.connections: set[Connection] = set()
-        self.blocked_writers: set[Connection] = set()
+        self.scheduler: Scheduler[Exchange] = Scheduler(loop, app, meter)
+        self.connections: set[OpenConnection] = set()
+        self.blocked_writers: set[OpenConnection] = set()
         self.note_request = meter.note_request
         self.durations: defaultdict[int, list[float]] = defaultdict(list)
         """Of finished responses, by status. The site's owner empties it."""
         self.on_response: Callable[[Exchange], None] | None = None
-        self.on_idle: Callable[[Connection], bool] | None = None
+        self.on_idle: Callable[[OpenConnection], bool] | None = None
         """While set, it is offered each plain HTTP/1 connection between two requests. True if it moved."""
         self.draining = False
         """Once set, a connection that cannot move is told with a response to go elsewhere."""
@@ -63,6 +74,7 @@ class Site:
         self.header_ticks = in_ticks(settings.header_timeout)
         self.body_ticks = in_ticks(settings.body_timeout)
         self.send_ticks = in_ticks(settings.send_timeout)
+        self.orphan_ticks = in_ticks(5)
 
     def tick(self) -> None:
         self.ticks = now = self.ticks + 1

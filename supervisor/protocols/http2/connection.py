@@ -23,13 +23,12 @@ from jh2.hyperframe.frame import (
 from supervisor.protocols.connection import NEVER, Connection
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.http2.errors import Malformed, Violation
-from supervisor.protocols.http2.farewell import Farewell
 from supervisor.protocols.http2.fields import Field, check_fields, read_head
 from supervisor.protocols.http2.session import LARGEST_ID, Reader, Session, goaway
 from supervisor.protocols.http2.stream import Stream
 from supervisor.protocols.refusal import Refusal
 from supervisor.protocols.request_head import RequestRules
-from supervisor.protocols.site import Site
+from supervisor.protocols.site import Site, in_ticks
 
 logger = logging.getLogger("supervisor")
 
@@ -42,15 +41,20 @@ _REMEMBERED_RESETS = 1024
 _WASTE_BURST = 1000
 _WASTE_PER_TICK = 25
 
+_PROBE, _NOTICE = b"listens?", b"farewell"
+_REST_TICKS = in_ticks(0.5)
+_PATIENCE_TICKS = in_ticks(2)
+_ANSWER_TICKS = in_ticks(1)
+
 
 class Http2Connection(Connection):
     def __init__(self, site: Site, sock: socket.socket, rules: RequestRules) -> None:
         super().__init__(site, sock)
-        self.streams: dict[int, Stream] = {}
+        self._streams: dict[int, Stream] = {}
         self.waiting: dict[Stream, None] = {}
         """The streams with output that must wait, in the order of their turns."""
-        self.last_accepted = LARGEST_ID
-        self.rests_since = self._refilled_at = site.ticks
+        self._last_accepted = LARGEST_ID
+        self._rests_since = self._refilled_at = site.ticks
         self._rules = rules
         self._max_streams = site.settings.http2_max_streams
         # Up to twice the limit is decoded, so that such a request gets its 431 and the others go on.
@@ -62,7 +66,8 @@ class Http2Connection(Connection):
         self._allowance = _WASTE_BURST
         self._were_reset: dict[int, None] = {}
         self._abandoned: list[Exchange] = []
-        self._farewell: Farewell | None = None
+        self._patient_until = self._answer_due = NEVER
+        self._is_leaving = self._probed = self._announced = False
 
     @property
     def last_stream(self) -> int:
@@ -80,12 +85,11 @@ class Http2Connection(Connection):
 
     def stop_serving(self) -> None:
         super().stop_serving()
-        for stream in self.streams.values():
+        for stream in self._streams.values():
             stream.lose()
-        self.streams.clear()
+        self._streams.clear()
         self.waiting.clear()
         self._abandoned.clear()
-        self._farewell = None
 
     # Reading
 
@@ -118,11 +122,11 @@ class Http2Connection(Connection):
         events = self.session.receive_frame(frame)
         self._reply(self.session.data_to_send())
         for event in events:
-            if type(event) is StreamReset and (stream := self.streams.get(event.stream_id)):
+            if type(event) is StreamReset and (stream := self._streams.get(event.stream_id)):
                 self._count_waste()
                 self._drop(stream)
-            elif type(event) is PingAckReceived and self._farewell:
-                self._farewell.on_pong(event.ping_data)
+            elif type(event) is PingAckReceived and self._is_leaving and not self.ending:
+                self._on_pong(event.ping_data)
 
     def _on_headers(self, frame: HeadersFrame) -> None:
         self._head_deadline = NEVER
@@ -130,11 +134,11 @@ class Http2Connection(Connection):
         number, ends = frame.stream_id, "END_STREAM" in frame.flags
         if number > self.last_stream:
             self.session.receive_frame(frame)
-            if number > self.last_accepted or self._is_full():
+            if number > self._last_accepted or self._is_full():
                 self._reject(number, ErrorCodes.REFUSED_STREAM)
             else:
                 self._open(number, fields, not ends)
-        elif (stream := self.streams.get(number)) and stream.receiving:
+        elif (stream := self._streams.get(number)) and stream.receiving:
             if not ends:
                 raise Malformed("trailers do not end the request")
             check_fields(fields)
@@ -147,14 +151,14 @@ class Http2Connection(Connection):
         # A reset frees a stream at once, but its handler may run on.
         if len(self._abandoned) >= self._max_streams:
             self._forget_finished()
-        held = len(self.streams)
+        held = len(self._streams)
         return held >= self._max_streams or held + len(self._abandoned) >= 2 * self._max_streams
 
     def _forget_finished(self) -> None:
         self._abandoned = [exchange for exchange in self._abandoned if not exchange.done]
 
     def _open(self, number: int, fields: list[Field], has_body: bool) -> None:
-        stream = self.streams[number] = Stream(self, number, has_body)
+        stream = self._streams[number] = Stream(self, number, has_body)
         try:
             method, target, _, summary = head = read_head(fields, self._rules)
             scope = self._rules.build_scope(head, self.client, self.server, self.tls, self.site.state)
@@ -174,7 +178,7 @@ class Http2Connection(Connection):
         number, ends = frame.stream_id, "END_STREAM" in frame.flags
         if not frame.data and not ends:
             self._count_waste()
-        if not (stream := self.streams.get(number)) or not stream.receiving:
+        if not (stream := self._streams.get(number)) or not stream.receiving:
             self._on_stray(frame)
         elif frame.flow_controlled_length > self.session.remote_flow_control_window(number):
             self._reject(number, ErrorCodes.FLOW_CONTROL_ERROR)
@@ -261,7 +265,7 @@ class Http2Connection(Connection):
         self._were_reset[number] = None
         if len(self._were_reset) > _REMEMBERED_RESETS:
             del self._were_reset[next(iter(self._were_reset))]
-        if stream := self.streams.get(number):
+        if stream := self._streams.get(number):
             self._drop(stream)
 
     def _drop(self, stream: Stream) -> None:
@@ -272,10 +276,13 @@ class Http2Connection(Connection):
         self.release(stream)
 
     def release(self, stream: Stream) -> None:
-        del self.streams[stream.id]
-        self.rests_since = self.site.ticks
-        if self._farewell or self.site.draining:
-            self._take_leave().on_stream_closed()
+        del self._streams[stream.id]
+        self._rests_since = self.site.ticks
+        if self._is_leaving or self.site.draining:
+            self.retire()
+            if not self._streams or self.site.ticks >= self._patient_until:
+                self._announce()
+            self._close_if_done()
 
     # Closing the connection
 
@@ -289,44 +296,88 @@ class Http2Connection(Connection):
             return
         # Frames of ours that wait behind a slow download cannot be answered yet, so no deadline may run.
         is_delivering = self.is_delivering()
-        for stream in list(self.streams.values()):
+        for stream in list(self._streams.values()):
             if is_delivering and self.is_slow_reader:
                 stream.restart_deadlines()
             else:
                 stream.check_deadlines(now)
         self._forget_finished()
-        rest_ends = self.rests_since + site.keep_alive_ticks
-        if not self.streams and now >= rest_ends and not self.ending:
-            self._take_leave().announce()
-        if self._farewell and not self.ending:
-            self._farewell.on_tick(is_delivering)
+        rest_ends = self._rests_since + site.keep_alive_ticks
+        if not self._streams and now >= rest_ends and not self.ending:
+            self._announce()
+        if self._is_leaving and not self.ending:
+            self._go_on_leaving(is_delivering)
         if not self.ending:
-            is_active = self.streams or self._farewell
+            is_active = self._streams or self._is_leaving
             self.deadline = now + _SWEEP_TICKS if is_active else min(rest_ends, self._head_deadline)
-
-    def _take_leave(self) -> Farewell:
-        if self._farewell is None:
-            self._farewell = Farewell(self)
-            self.deadline = 0
-        return self._farewell
-
-    def retire(self) -> None:
-        if not self.ending:
-            self._take_leave()
-
-    def stop(self, waited: float) -> None:
-        self.is_patient = False
-        if not self.ending:
-            farewell = self._take_leave()
-            grace = self.IDLE_GRACE if self.last_stream else self.FIRST_REQUEST_GRACE
-            if not self.streams and waited > grace:
-                farewell.announce()
 
     def _fail(self, violation: Violation) -> None:
         logger.debug("Closed an HTTP/2 connection from %s: %s", self.client, violation.reason)
         if not self.ending:
-            self.gather(goaway(min(self.last_stream, self.last_accepted), violation.code, violation.reason))
+            self.gather(goaway(min(self.last_stream, self._last_accepted), violation.code, violation.reason))
             self.close_in_stages()
+
+    # Leaving without failing a request
+    #
+    # The first GOAWAY tells the client to open no more streams, but refuses none. Once the answer to a ping
+    # shows that nothing is on its way any more, the second names the last stream (RFC 9113, 6.8).
+    #
+    # Some clients, such as httpx, read only while they wait for a response, and fail whatever is open when
+    # they see a GOAWAY. So the first one goes with the end of the last open response where it can, and a
+    # resting connection gets it early only if its client answers a ping while at rest.
+
+    def retire(self) -> None:
+        if not (self._is_leaving or self.ending):
+            self._is_leaving = True
+            self._patient_until = self.site.ticks + _PATIENCE_TICKS
+            self.deadline = 0
+
+    def stop(self, waited: float) -> None:
+        self.is_patient = False
+        self.retire()
+        if not self._streams and waited > (self.IDLE_GRACE if self.last_stream else self.FIRST_REQUEST_GRACE):
+            self._announce()
+
+    def _announce(self) -> None:
+        self.retire()
+        if not (self._announced or self.ending):
+            self._announced = True
+            self._answer_due = self.site.ticks + _ANSWER_TICKS
+            # The ping comes first because clients such as httpx take any frame after a GOAWAY for an error.
+            self.session.ping(_NOTICE)
+            self.gather(self.session.data_to_send() + goaway(LARGEST_ID, ErrorCodes.NO_ERROR))
+
+    def _on_pong(self, payload: bytes) -> None:
+        if payload == _NOTICE and self._announced:
+            self._name_last_stream()
+        elif payload == _PROBE and not self._streams:
+            self._announce()
+
+    def _go_on_leaving(self, is_delivering: bool) -> None:
+        now = self.site.ticks
+        if is_delivering and self._answer_due != NEVER:
+            self._answer_due = now + _ANSWER_TICKS
+        elif now >= self._answer_due:
+            self._name_last_stream()
+        elif (
+            not (self._probed or self._announced or self._streams) and now >= self._rests_since + _REST_TICKS
+        ):
+            self._probed = True
+            self.session.ping(_PROBE)
+            self.gather(self.session.data_to_send())
+
+    def _name_last_stream(self) -> None:
+        self._answer_due = NEVER
+        if self._last_accepted == LARGEST_ID:
+            self._last_accepted = self.last_stream
+            self.gather(goaway(self.last_stream, ErrorCodes.NO_ERROR))
+            self._close_if_done()
+
+    def _close_if_done(self) -> None:
+        if self._last_accepted != LARGEST_ID and not self._streams:
+            # A client grants window as it reads, which may be long after its machine has taken the data.
+            has_rested = self.site.ticks >= self._rests_since + self.site.keep_alive_ticks
+            self.close_in_stages(is_patient=not (self.site.stopping or has_rested))
 
 
 _HANDLERS: dict[type[Frame], Callable[[Http2Connection, Any], None]] = {

@@ -1,8 +1,6 @@
 """One HTTP/2 stream: the wire side of an exchange, with its flow control in both directions."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
 
@@ -10,37 +8,36 @@ from supervisor.protocols.connection import NEVER
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.http2.errors import Malformed
 from supervisor.protocols.http2.fields import Field, response_block
+from supervisor.protocols.http2.session import Session
 from supervisor.protocols.refusal import PLAIN_TEXT, Refusal
 from supervisor.protocols.response_headers import ResponseField
+from supervisor.protocols.scheduler import Writer
+from supervisor.protocols.site import Site
 from supervisor.protocols.waiters import Waiters
-
-if TYPE_CHECKING:
-    from supervisor.protocols.http2.connection import Http2Connection
 
 # A client may send the protocol's first 64 KiB unasked. More is granted only while the app waits for it.
 _OPEN_WINDOW = 1024 * 1024
 _TURN = 64 * 1024
 
 
-class Stream:
-    __slots__ = (
-        "_body_deadline",
-        "_complete",
-        "_connection",
-        "_head",
-        "_send_deadline",
-        "_trailers",
-        "_unsent",
-        "_waiters",
-        "exchange",
-        "id",
-        "owes_continue",
-        "receiving",
-        "sending",
-        "unreceived",
-    )
+class StreamOwner(Writer, Protocol):
+    """The part of a connection that its streams use."""
 
-    def __init__(self, connection: Http2Connection, number: int, receiving: bool) -> None:
+    site: Site
+    session: Session
+    waiting: "dict[Stream, None]"
+    writable: bool
+
+    def gather(self, data: bytes) -> None: ...
+    def write_piece(self, data: bytes) -> None: ...
+    def must_pace(self) -> bool: ...
+    async def pace(self) -> None: ...
+    def reset(self, number: int, code: int) -> None: ...
+    def release(self, stream: "Stream") -> None: ...
+
+
+class Stream:
+    def __init__(self, connection: StreamOwner, number: int, receiving: bool) -> None:
         self.id = number
         self.exchange: Exchange | None = None
         self.receiving = receiving

@@ -16,6 +16,7 @@ from supervisor.protocols.asgi import App, AppError, ClientDisconnected, Message
 from supervisor.protocols.connection import Connection
 from supervisor.protocols.exchange import Exchange, Wire
 from supervisor.protocols.response_headers import ResponseField
+from supervisor.protocols.site import Site
 from supervisor.protocols.websocket.connection import WebSocketConnection
 from supervisor.protocols.websocket.protocol import WebSocketProtocol
 
@@ -44,6 +45,7 @@ class Upgradable(Wire, Protocol):
 class WebSocketExchange(Exchange):
     __slots__ = ("_announced", "_connection", "_handshake_headers", "_protocol")
 
+    site: Site
     wire: Upgradable
 
     async def run(self, app: App) -> None:

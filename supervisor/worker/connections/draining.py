@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from supervisor.ipc.messages import Drain
 from supervisor.ipc.scoreboard import Row
-from supervisor.protocols.connection import Connection
-from supervisor.protocols.site import TICK, Site
+from supervisor.protocols.site import TICK, OpenConnection, Site
 from supervisor.protocols.websocket.connection import WebSocketConnection
 from supervisor.worker.connections.handoff import Handoff
 from supervisor.worker.connections.intake import Intake
@@ -28,7 +27,7 @@ class Drainer:
         self._row = row
         self._handoff = handoff
         self._intake = intake
-        self._closes_planned: set[Connection] = set()
+        self._closes_planned: set[OpenConnection] = set()
         self._stopping_since = self._paused_until = 0.0
         self._taker_seen_at = time.monotonic()
         self._may_move = site.can_move
@@ -72,7 +71,7 @@ class Drainer:
         has_hope = self._paused_until <= now < self._taker_seen_at + _TAKER_WAIT
         self._site.can_move = self._may_move and has_hope and self._handoff.is_admitted
 
-    def _move(self, connection: Connection) -> bool:
+    def _move(self, connection: OpenConnection) -> bool:
         return self._site.can_move and self._handoff.give(connection)
 
     def _watch_queue(self) -> bool:

@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 from supervisor.ipc.handoff_queue import HandoffQueue, Stamp, entry_rules
 from supervisor.ipc.scoreboard import Row
-from supervisor.protocols.connection import Connection, unsent_bytes
+from supervisor.protocols.connection import unsent_bytes
 from supervisor.protocols.http1.connection import HttpConnection, Snapshot
+from supervisor.protocols.site import OpenConnection
 from supervisor.settings import Settings
 from supervisor.system import descriptors, shared_memory
 
@@ -51,7 +52,7 @@ class Handoff:
                     return self.is_admitted
         return False
 
-    def give(self, connection: Connection) -> bool:
+    def give(self, connection: OpenConnection) -> bool:
         """False if nobody could take it or the queue is full, and the connection stays as it was."""
         assert isinstance(connection, HttpConnection)
         if not self.has_taker():

@@ -3,8 +3,7 @@
 import math
 
 from supervisor.ipc.scoreboard import ABSENT, Row
-from supervisor.protocols.connection import Connection
-from supervisor.protocols.site import Site, in_ticks
+from supervisor.protocols.site import OpenConnection, Site, in_ticks
 from supervisor.worker.connections.acceptor import Acceptor
 from supervisor.worker.connections.handoff import Handoff
 
@@ -47,7 +46,7 @@ class Spreader:
             if not self._excess or (connection.movable and not self._shed(connection)):
                 break
 
-    def _shed(self, connection: Connection) -> bool:
+    def _shed(self, connection: OpenConnection) -> bool:
         if moved := self._handoff.give(connection):
             self._row.closed -= 1  # A move is no sign of short-lived connections.
             self._excess -= 1
