@@ -134,7 +134,7 @@ class Connection(asyncio.Protocol):
         self.site.connections.discard(self)
         self.site.meter.connection_closed()
         if not self.writable:
-            self._unblock()
+            Connection.resume_writing(self)
 
     # Writing
 
@@ -175,9 +175,6 @@ class Connection(asyncio.Protocol):
         self.site.blocked_writers.add(self)
 
     def resume_writing(self) -> None:
-        self._unblock()
-
-    def _unblock(self) -> None:
         self.writable = True
         self.site.blocked_writers.discard(self)
         if self._write_waiters:

@@ -145,8 +145,9 @@ class Exchange:
                     logger.error("The app returned from %s without a complete response", self)
                 self.app_failed()
         finally:
-            if self in scheduler.tasks:
-                scheduler.forget(self)
+            # The scheduler itself counts a request that ended before it could be listed.
+            if scheduler.tasks.pop(self, None) is not None:
+                scheduler.meter.requests_finished(1)
 
     def app_failed(self) -> None:
         if self.done:
@@ -182,13 +183,13 @@ class Exchange:
             self.buffered += len(chunk)
             if len(self._chunks) > _MOST_CHUNKS:  # Tiny ones weigh far more than their content.
                 self._chunks = [b"".join(self._chunks)]
-        if self._waiters:
+        if self._waiters is not None:
             self._waiters.wake()
 
     def hang_up(self) -> None:
         """The client sends no more. It may still be reading."""
         self._hung_up = True
-        if self._waiters:
+        if self._waiters is not None:
             self._waiters.wake()
 
     def lose(self) -> None:
@@ -204,7 +205,7 @@ class Exchange:
         return first_size if self.length is None and not more else self.length
 
     def flush_head(self) -> None:
-        if self.lost_at is None and not self.done:
+        if not (self.head_sent or self.done) and self.lost_at is None:
             self.wire.write(self, b"", True)
 
     # Called by the app
@@ -230,7 +231,7 @@ class Exchange:
 
     async def send(self, message: Message) -> None:
         kind = message["type"]
-        if kind == "http.response.body" and self.status and not self.done:
+        if self.status and kind == "http.response.body" and not self.done:
             body = message.get("body", b"")
             more = message.get("more_body", False)
             self.write_body(body if type(body) is bytes else as_bytes(body or b"", "a response body"), more)
@@ -261,7 +262,7 @@ class Exchange:
         self.fields, self.length, self.close = self.site.response_rules.check(headers)
         self.trailers = None
         self.awaits_trailers = False
-        self.bodiless = status in _BODILESS or self.method == b"HEAD"
+        self.bodiless = (status != 200 and status in _BODILESS) or self.method == b"HEAD"
         self.status = status
 
     def write_body(self, body: bytes, more: bool) -> None:
@@ -287,13 +288,13 @@ class Exchange:
 
     def finish(self) -> None:
         self.done = True
-        if self._waiters:
+        if self._waiters is not None:
             self._waiters.wake()
         if not self.head_sent:
             self.status = _CLIENT_LEFT
         site = self.site
         site.durations[self.status].append(monotonic() - self.started_at)
-        if site.on_response:
+        if site.on_response is not None:
             site.on_response(self)
 
     # ASGI's extensions: a file sent by its path, trailers and early hints

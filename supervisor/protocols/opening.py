@@ -6,7 +6,6 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from supervisor.protocols.asgi import Peer
@@ -27,16 +26,16 @@ logger = logging.getLogger("supervisor")
 _HTTP2_START = b"PRI * HTTP/2.0"
 
 
-class Offer(NamedTuple):
+class EnabledProtocols(NamedTuple):
     """What a release speaks besides plain HTTP/1."""
 
     tls: TlsContext | None
     http2: type[Http2Connection] | None
 
     @classmethod
-    def load(cls, settings: Settings) -> Offer:
+    def load(cls, settings: Settings) -> EnabledProtocols:
         """Raises StartupError."""
-        # Any of these, so that a forgotten certificate cannot leave the server speaking plain text.
+        # Any TLS option turns TLS on, so that a forgotten certificate cannot lead to plain text.
         files = settings.ssl_certfile, settings.ssl_keyfile, settings.ssl_ca_certs
         wants_tls = any(file is not None for file in files) or settings.ssl_cert_reqs != "none"
         return cls(TlsContext(settings) if wants_tls else None, _load_http2(settings))
@@ -56,18 +55,24 @@ class Opening(Connection):
     _has_warned = False
 
     def __init__(
-        self, offer: Offer, site: Site, sock: socket.socket, parser: HeadParser, client: Peer, server: Peer
+        self,
+        enabled: EnabledProtocols,
+        site: Site,
+        sock: socket.socket,
+        parser: HeadParser,
+        client: Peer,
+        server: Peer,
     ) -> None:
         super().__init__(site, sock, client, server)
-        self._offer = offer
+        self._enabled = enabled
         self._parser = parser
         self._input = bytearray()
-        self._step: Callable[[Opening], None] = Opening._read_proxy_header
+        self._awaits_proxy_header = site.settings.proxy_protocol
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.deadline = self.site.ticks + self.site.header_ticks
-        if not self.site.settings.proxy_protocol:
+        if not self._awaits_proxy_header:
             self._begin()
         elif not self._parser.rules.trust.covers(self.client):
             self._refuse("it is not in --forwarded-allow-ips")
@@ -75,7 +80,10 @@ class Opening(Connection):
     def data_received(self, data: bytes) -> None:
         if not self.ending:
             self._input += data
-            self._step(self)
+            if self._awaits_proxy_header:
+                self._read_proxy_header()
+            else:
+                self._choose_by_first_bytes()
 
     def on_deadline(self) -> None:
         self.abort()
@@ -94,10 +102,11 @@ class Opening(Connection):
             if header.client:
                 self.client, self.server = header.client, header.server
             del self._input[: header.size]
+            self._awaits_proxy_header = False
             self._begin()
 
     def _refuse(self, reason: str) -> None:
-        # The first is most likely a mistake in the set-up. The rest could fill the log.
+        # Only the first refusal is a warning: it points to a mistake in the set-up, and more fill the log.
         level = logging.DEBUG if Opening._has_warned else logging.WARNING
         Opening._has_warned = True
         peer = self.client[0] if self.client else "a Unix socket"
@@ -105,31 +114,30 @@ class Opening(Connection):
         self.abort()
 
     def _begin(self) -> None:
-        if tls := self._offer.tls:
+        if tls := self._enabled.tls:
             self.deadline = self.site.ticks + in_ticks(self.site.settings.ssl_handshake_timeout)
             self.transport = secured = TlsTransport(self.transport, tls.context, self, self._on_secured)
             early, self._input = self._input, bytearray()
             if early:
                 secured.data_received(bytes(early))
         else:
-            self._step = Opening._choose_by_first_bytes
             self._choose_by_first_bytes()
 
     def _on_secured(self, session: ssl.SSLObject) -> None:
-        assert self._offer.tls
-        self.tls = self._offer.tls.describe(session)
+        assert self._enabled.tls
+        self.tls = self._enabled.tls.describe(session)
         self._start_http(session.selected_alpn_protocol() == "h2")
 
     def _choose_by_first_bytes(self) -> None:
-        if not self._offer.http2 or not _HTTP2_START.startswith(self._input[: len(_HTTP2_START)]):
+        if not self._enabled.http2 or not _HTTP2_START.startswith(self._input[: len(_HTTP2_START)]):
             self._start_http(False)
         elif len(self._input) >= len(_HTTP2_START):
             self._start_http(True)
 
     def _start_http(self, is_http2: bool) -> None:
         successor: Connection
-        if is_http2 and self._offer.http2:
-            successor = self._offer.http2(self.site, self.socket, self._parser.rules)
+        if is_http2 and self._enabled.http2:
+            successor = self._enabled.http2(self.site, self.socket, self._parser.rules)
         else:
             successor = HttpConnection(self.site, self.socket, self._parser, self.client, self.server)
         self.hand_over(successor, bytes(self._input))

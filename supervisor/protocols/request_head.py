@@ -20,7 +20,6 @@ _FRAMING = frozenset((b"connection", b"content-length", b"expect", b"transfer-en
 SUMMARIZED = _FRAMING | {b"accept-encoding", b"host", _FORWARDED_FOR, _FORWARDED_PROTO}
 
 _CACHED_SUMMARIES = 512
-_SLASH, _HASH = b"/#"
 _PER_REQUEST = "asgi method path raw_path query_string headers client server state extensions"
 
 # These are functions because an app may write to the dicts, so each request needs its own. The second of a
@@ -41,6 +40,7 @@ class HeaderSummary:
     """What a request's version and its SUMMARIZED headers mean to the server. Requests share these."""
 
     version: str
+    blank_scope: Scope
     new_extensions: Callable[[], dict[str, Any]]
     keep_alive: bool
     body_length: int | None = None
@@ -63,12 +63,12 @@ class RequestRules:
         # After a PROXY header the peer is whoever reached the proxy, and `*` must not make that a proxy too.
         self._is_proxy = self.trust.covers_hop if settings.proxy_protocol else self.trust.covers
         self._reads_forwarded = settings.proxy_headers
-        self._root_path = settings.root_path.encode()
+        self._root_path = settings.root_path
         self._valid_host = b""
         self._summaries: dict[tuple[object, ...], HeaderSummary] = {}
         # Every key is in place already, since copying a dict costs less than growing or building one.
         scope: Scope = dict.fromkeys(_PER_REQUEST.split())
-        scope.update(type="http", scheme="http", root_path=unquote(settings.root_path))
+        scope.update(query_string=b"", type="http", scheme="http", root_path=unquote(settings.root_path))
         self._blank_scopes = {version: scope | {"http_version": version} for version in ("1.0", "1.1", "2")}
 
     def too_large(self, request_line_size: int) -> Refusal:
@@ -108,7 +108,9 @@ class RequestRules:
             self._valid_host = _check_host(host)
         takes_compressed = fields.get(b"accept-encoding", b"") not in (b"", b"identity")
         extensions = _OLD_EXTENSIONS if version == "1.0" else _EXTENSIONS
-        summary = HeaderSummary(version, extensions[takes_compressed], version != "1.0")
+        summary = HeaderSummary(
+            version, self._blank_scopes[version], extensions[takes_compressed], version != "1.0"
+        )
         if not _FRAMING.isdisjoint(fields):
             _read_framing(summary, fields)
         if (_FORWARDED_FOR in fields or _FORWARDED_PROTO in fields) and self._reads_forwarded:
@@ -121,14 +123,19 @@ class RequestRules:
     ) -> Scope:
         """Raises Refusal."""
         method, target, headers, summary = head
-        path = target
-        if not target or target[0] != _SLASH or _HASH in target:
-            path, headers = _resolve_target(method, target, headers)
-        scope: Scope = self._blank_scopes[summary.version].copy()
-        raw_path, _, scope["query_string"] = path.partition(b"?")
-        if self._root_path and path != b"*":
-            raw_path = self._root_path + raw_path
-        text = raw_path.decode()
+        # Both parsers let only ASCII through in a target, and searching text is faster than searching bytes.
+        raw_path, text = target, target.decode()
+        wants_https = False
+        if not text or text[0] != "/" or "#" in text:
+            wants_https = text[:6].lower() == "https:"
+            raw_path, headers = _resolve_target(method, target, headers)
+            text = raw_path.decode()
+        scope: Scope = summary.blank_scope.copy()
+        if "?" in text:
+            raw_path, _, scope["query_string"] = raw_path.partition(b"?")
+            text = raw_path.decode()
+        if self._root_path and text != "*":
+            raw_path, text = self._root_path.encode() + raw_path, self._root_path + text
         scope["path"] = unquote(text) if "%" in text else text
         scope["raw_path"] = raw_path
         scope["method"] = method.decode()
@@ -139,14 +146,14 @@ class RequestRules:
         # If this said 2.4, Starlette would not listen for disconnects, and a silent stream would never end.
         scope["asgi"] = {"version": "3.0", "spec_version": "2.3"}
         scope["extensions"] = summary.new_extensions()
-        if tls:
+        if tls is not None:
             scope["scheme"] = "https"
             scope["extensions"]["tls"] = tls.copy()
-        if summary.forwarded and self._is_proxy(client):
+        if summary.forwarded is not None and self._is_proxy(client):
             origin, scheme = summary.forwarded
             scope["client"] = origin or client
             scope["scheme"] = scheme or scope["scheme"]
-        if path is not target and target[:6].lower() == b"https:" and scope["scheme"] != "https":
+        if wants_https and scope["scheme"] != "https":
             raise Refusal(421, "an https target needs a secured connection")
         return scope
 
@@ -166,7 +173,7 @@ def _resolve_target(method: bytes, target: bytes, headers: list[Header]) -> tupl
     """The path with its query, and the headers, for a target in asterisk or absolute form."""
     if target == b"*" and method == b"OPTIONS":
         return target, headers
-    if _HASH in target or not (absolute := _split_absolute(target)):
+    if b"#" in target or not (absolute := _split_absolute(target)):
         raise Refusal(400, "the request target is not valid")
     # The target's authority overrides the Host header (RFC 9112, 3.2.2).
     headers = [(b"host", _check_host(absolute[1])), *(header for header in headers if header[0] != b"host")]

@@ -1,7 +1,6 @@
 """Checks an app's response headers and turns them into fields that any version of HTTP can send."""
 
 import re
-import time
 from collections.abc import Iterable
 from email.utils import formatdate
 from functools import lru_cache
@@ -33,7 +32,6 @@ class ResponseRules:
     def __init__(self, defaults: Iterable[str] = ()) -> None:
         """Each NAME:VALUE of `defaults` is added to the responses that lack it. Raises StartupError."""
         self._date: ResponseField | None = None
-        self._date_second = 0
         self._defaults: list[ResponseField] = []
         for default in defaults:
             name, _, value = default.encode().partition(b":")
@@ -43,9 +41,7 @@ class ResponseRules:
 
     def update_date(self) -> None:
         """Responses get no Date header until this is first called."""
-        if (second := int(time.time())) != self._date_second:
-            self._date_second = second
-            self._date = _check(b"date", formatdate(second, usegmt=True).encode())[1]
+        self._date = _check(b"date", formatdate(usegmt=True).encode())[1]
 
     def check(self, headers: Iterable[Iterable[bytes]]) -> tuple[list[ResponseField], int | None, bool]:
         """The fields to send, the Content-Length if given, and whether the app asks to close.
@@ -62,7 +58,7 @@ class ResponseRules:
                 checked_value, field, meaning = _last_checked[name]
             except (KeyError, TypeError, ValueError):  # A mutable buffer has no hash.
                 checked_value, field, meaning = _check(name, value)
-            if value != checked_value:
+            if value is not checked_value and value != checked_value:
                 _, field, meaning = _check(name, value)
             if field is not None:
                 fields.append(field)
@@ -76,7 +72,7 @@ class ResponseRules:
                 close = True
             else:
                 date = None
-        if date:
+        if date is not None:
             fields.append(date)
         if self._defaults:
             present = {field[0] for field in fields}

@@ -27,18 +27,13 @@ _TASK_OPTIONS: dict[str, Any] = {"eager_start": True} if sys.version_info >= (3,
 class Meter(Protocol):
     """Told of the work that a site does."""
 
-    @property
-    def note_request(self) -> Callable[[bytes, bytes], None]:
-        """Takes the method and target of each request as it begins."""
-
+    def note_request(self, method: bytes, target: bytes, /) -> None: ...
     def requests_started(self, count: int) -> None: ...
     def requests_finished(self, count: int) -> None: ...
     def connection_closed(self) -> None: ...
 
 
 class Runnable(Protocol):
-    head_sent: bool
-
     def run(self, app: App) -> Coroutine[None, None, None]: ...
     def flush_head(self) -> None: ...
 
@@ -61,7 +56,7 @@ class Scheduler(Generic[_Request]):
         self.unstarted = 0
         self._loop = loop
         self._app = app
-        self._meter = meter
+        self.meter = meter
         self._new_task = partial(asyncio.Task, loop=loop, **_TASK_OPTIONS)
         self._arrivals: list[_Request] = []
         self._heads: list[_Request] = []
@@ -85,7 +80,7 @@ class Scheduler(Generic[_Request]):
     def _start_arrivals(self) -> None:
         arrivals, self._arrivals = self._arrivals, []
         self.unstarted += len(arrivals)
-        self._meter.requests_started(len(arrivals))
+        self.meter.requests_started(len(arrivals))
         loop, app, tasks = self._loop, self._app, self.tasks
         waiting_before = len(tasks)
         # Each is a real task, or timeouts, task groups and anyio break.
@@ -96,12 +91,7 @@ class Scheduler(Generic[_Request]):
             if not (task := begin(exchange.run(app))).done():
                 tasks[exchange] = task
         self._flush()
-        self._meter.requests_finished(len(arrivals) - (len(tasks) - waiting_before))
-
-    def forget(self, exchange: _Request) -> None:
-        """For a request that has had to wait, and is now over."""
-        del self.tasks[exchange]
-        self._meter.requests_finished(1)
+        self.meter.requests_finished(len(arrivals) - (len(tasks) - waiting_before))
 
     def end_response(self, connection: Writer) -> None:
         """Call its `end_response`: now, or, if more requests are about to run, together with theirs."""
@@ -155,8 +145,7 @@ class Scheduler(Generic[_Request]):
     def _flush_heads(self) -> None:
         heads, self._heads = self._heads, []
         for exchange in heads:
-            if not exchange.head_sent:
-                exchange.flush_head()
+            exchange.flush_head()
 
 
 def _give_up(connection: Writer) -> None:

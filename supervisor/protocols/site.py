@@ -56,7 +56,7 @@ class Site:
         self.scheduler: Scheduler[Exchange] = Scheduler(loop, app, meter)
         self.connections: set[OpenConnection] = set()
         self.blocked_writers: set[OpenConnection] = set()
-        self.note_request = meter.note_request
+        self.note_request: Callable[[bytes, bytes], None] = meter.note_request
         self.durations: defaultdict[int, list[float]] = defaultdict(list)
         """Of finished responses, by status. The site's owner empties it."""
         self.on_response: Callable[[Exchange], None] | None = None

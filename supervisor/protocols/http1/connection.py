@@ -129,9 +129,9 @@ class HttpConnection(Connection):
         try:
             if self._state is IDLE:
                 # A head that arrives whole, with no empty line before it, need not pass through the backlog.
-                end = data.find(_HEAD_END, 0, self._parser.rules.max_size) + 4
-                if end > 3 and self.writable and data[0] > 32:
-                    data = self._begin(data, b"") if end == len(data) else self._begin(data[:end], data[end:])
+                head, end, rest = data.partition(_HEAD_END)
+                if end and self.writable and data[0] > 32 and len(head) + 4 <= self._parser.rules.max_size:
+                    data = self._begin(head + end if rest else data, rest)
             elif self._state is CLOSING:
                 self.note_dropped_input()
                 return
@@ -166,8 +166,12 @@ class HttpConnection(Connection):
             kind = WebSocketExchange if summary.websocket else Exchange
             self._exchange = kind(site, self, scope, method, target, False)
             return rest
-        self._state = BODY
         self._exchange = Exchange(site, self, scope, method, target, True)
+        if length == len(rest):  # A small body mostly comes with its head, and then needs no reader.
+            self._state = RESPONDING
+            self._exchange.feed_body(rest, True)
+            return b""
+        self._state = BODY
         self._owes_continue = summary.expects_continue
         self._body = ChunkedBody(parser.rules.max_size) if length == CHUNKED else SizedBody(length)
         return self._feed_body(self._body, rest) if rest else rest
@@ -365,8 +369,9 @@ class HttpConnection(Connection):
         if self._keep_alive:
             self.flush(output)
             self._state = DISCARDING if self._state is BODY else HEAD if self._backlog else IDLE
-            self.deadline = NEVER
-            if self.writable or self._state is DISCARDING:
+            if self._state is IDLE and self.writable and not (self._input_ended or self.site.on_idle):
+                self.deadline = self.site.ticks + self.site.keep_alive_ticks
+            elif self.writable or self._state is DISCARDING:
                 self._await_request()
             return
         client_is_done = self._state is RESPONDING and not (self._summary.keep_alive or self._backlog)

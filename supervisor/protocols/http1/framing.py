@@ -19,9 +19,10 @@ length_line = lru_cache(1024)(b"content-length: %d\r\n".__mod__)
 def render_head(status: int, fields: list[ResponseField], own_lines: bytes = b"") -> bytes:
     """`own_lines` are the server's headers about the body's length and the connection."""
     lines = [_STATUS_LINES[status]]
-    for field in fields:
-        lines.append(field[2])
-    lines.append(own_lines + b"\r\n")
+    for _, _, line in fields:
+        lines.append(line)
+    lines.append(own_lines)
+    lines.append(b"\r\n")
     return b"".join(lines)
 
 

@@ -71,41 +71,38 @@ class HeadParser:
 
     def __init__(self, settings: Settings) -> None:
         self.rules = RequestRules(settings)
-        self._validator = new_validator()
+        self._spare_validator: httptools.HttpRequestParser | None = None
         self._last_block: bytes | None = None
         self._last_by_count: dict[int, tuple[list[bytes], list[Header], HeaderSummary | None]] = {}
         self._known_lines: dict[bytes, Header] = {}
 
     def parse(self, head: bytes) -> RequestHead:
         """The caller must not change the result, since later requests share its parts. Raises Refusal."""
-        is_upgrade = is_reusable = False
+        validator, self._spare_validator = self._spare_validator or new_validator(), None
+        is_upgrade = False
         try:
-            try:
-                self._validator.feed_data(head)
-            except httptools.HttpParserUpgrade:
-                is_upgrade = True
-            except httptools.HttpParserError as error:
-                raise _refusal_for(error, head) from None
-            try:
-                method, target, block = head.split(b" ", 2)
-            except ValueError:
-                raise Refusal(400, _BAD_REQUEST_LINE) from None
-            if len(target) > self.rules.max_url_size:
-                raise self.rules.url_too_long()
-            if block != self._last_block:
-                self._last, self._last_block = self._read_block(block), block
-            headers, summary = self._last
-            if _NEWLINE in target:  # The validator took this for an HTTP/0.9 request line and a header.
-                raise Refusal(400, _BAD_REQUEST_LINE)
-            if is_upgrade:
-                refuse_connect(method)
-            elif headers and not summary.body_length:
-                is_reusable = True
-        finally:
-            # A validator that has failed or waits for more would misread the next head. It waits after a
-            # head with a body, and after a bare PRI line, which it takes for the start of HTTP/2.
-            if not is_reusable:
-                self._validator = new_validator()
+            validator.feed_data(head)
+        except httptools.HttpParserUpgrade:
+            is_upgrade = True
+        except httptools.HttpParserError as error:
+            raise _refusal_for(error, head) from None
+        try:
+            method, target, block = head.split(b" ", 2)
+        except ValueError:
+            raise Refusal(400, _BAD_REQUEST_LINE) from None
+        if len(target) > self.rules.max_url_size:
+            raise self.rules.url_too_long()
+        if block != self._last_block:
+            self._last, self._last_block = self._read_block(block), block
+        headers, summary = self._last
+        if _NEWLINE in target:  # The validator took this for an HTTP/0.9 request line and a header.
+            raise Refusal(400, _BAD_REQUEST_LINE)
+        # Only a validator that expects a new head can be used again. After a bare PRI line it does not,
+        # because it takes that for the start of HTTP/2.
+        if is_upgrade:
+            refuse_connect(method)
+        elif headers and not summary.body_length:
+            self._spare_validator = validator
         return method, target, headers, summary
 
     def _read_block(self, block: bytes) -> tuple[list[Header], HeaderSummary]:
@@ -114,12 +111,9 @@ class HeadParser:
             raise _bad_version(version_line.removesuffix(b"\r\n"))
         if (count := len(lines)) > self.rules.max_headers:
             raise self.rules.too_many_headers()
-        # No real line is empty, so the first block with this many lines is read in full.
-        last_lines, headers, summary = self._last_by_count.get(count) or (
-            [b""] * count,
-            [(b"unread", b"")] * count,
-            None,
-        )
+        if (last := self._last_by_count.get(count)) is None:
+            last = [b""] * count, [(b"unread", b"")] * count, None  # No real line equals these.
+        last_lines, headers, summary = last
         headers = headers.copy()
         for index in range(count):
             if lines[index] != last_lines[index]:

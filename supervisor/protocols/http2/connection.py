@@ -5,8 +5,6 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable
-from typing import Any
 
 from jh2.errors import ErrorCodes
 from jh2.events import PingAckReceived, StreamReset
@@ -22,9 +20,8 @@ from jh2.hyperframe.frame import (
 
 from supervisor.protocols.connection import NEVER, Connection
 from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.http2.errors import Malformed, Violation
-from supervisor.protocols.http2.fields import Field, check_fields, read_head
-from supervisor.protocols.http2.session import LARGEST_ID, Reader, Session, goaway
+from supervisor.protocols.http2.fields import Field, Malformed, check_field, read_head
+from supervisor.protocols.http2.session import LARGEST_ID, Reader, Session, Violation, goaway
 from supervisor.protocols.http2.stream import Stream
 from supervisor.protocols.refusal import Refusal
 from supervisor.protocols.request_head import RequestRules
@@ -70,7 +67,7 @@ class Http2Connection(Connection):
         self._is_leaving = self._probed = self._announced = False
 
     @property
-    def last_stream(self) -> int:
+    def _last_stream(self) -> int:
         return int(self.session.highest_inbound_stream_id)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -103,7 +100,12 @@ class Http2Connection(Connection):
                 if not self._has_settings and type(frame) is not SettingsFrame:
                     raise Violation(ErrorCodes.PROTOCOL_ERROR, "the first frame is not SETTINGS")
                 try:
-                    _HANDLERS.get(type(frame), Http2Connection._pass_on)(self, frame)
+                    if type(frame) is HeadersFrame:
+                        self._on_headers(frame)
+                    elif type(frame) is DataFrame:
+                        self._on_data(frame)
+                    else:
+                        self._on_control(frame)
                 except Malformed as error:
                     logger.debug("Reset a stream from %s: %s", self.client, error)
                     self._reject(frame.stream_id, ErrorCodes.PROTOCOL_ERROR)
@@ -132,7 +134,7 @@ class Http2Connection(Connection):
         self._head_deadline = NEVER
         fields = self.session.take_fields(frame)
         number, ends = frame.stream_id, "END_STREAM" in frame.flags
-        if number > self.last_stream:
+        if number > self._last_stream:
             self.session.receive_frame(frame)
             if number > self._last_accepted or self._is_full():
                 self._reject(number, ErrorCodes.REFUSED_STREAM)
@@ -141,7 +143,8 @@ class Http2Connection(Connection):
         elif (stream := self._streams.get(number)) and stream.receiving:
             if not ends:
                 raise Malformed("trailers do not end the request")
-            check_fields(fields)
+            for field in fields:
+                check_field(field)
             self.session.receive_frame(frame)
             stream.feed(b"", True)
         else:
@@ -202,21 +205,21 @@ class Http2Connection(Connection):
         elif isinstance(frame, DataFrame) and frame.flow_controlled_length:
             self._reply(WindowUpdateFrame(0, frame.flow_controlled_length).serialize())
 
-    def _on_reset(self, frame: RstStreamFrame) -> None:
-        if frame.stream_id > self.last_stream or not frame.stream_id & 1:
+    def _on_control(self, frame: Frame) -> None:
+        if type(frame) is SettingsFrame:
+            self._count_waste()
+            self.session.receive_settings(frame)
+            self._reply(self.session.data_to_send())
+            if not self._has_settings:
+                self._has_settings = True
+                self._head_deadline = NEVER
+        elif type(frame) is RstStreamFrame and (
+            frame.stream_id > self._last_stream or not frame.stream_id & 1
+        ):
             raise Violation(ErrorCodes.PROTOCOL_ERROR, "a reset names a stream that was never opened")
-        self._pass_on(frame)
-
-    def _on_settings(self, frame: SettingsFrame) -> None:
-        self._count_waste()
-        self.session.receive_settings(frame)
-        self._reply(self.session.data_to_send())
-        if not self._has_settings:
-            self._has_settings = True
-            self._head_deadline = NEVER
-
-    def _on_goaway(self, frame: GoAwayFrame) -> None:
-        """Kept from the session, which would send nothing more. The client still awaits its responses."""
+        # After a GOAWAY the session would send nothing more, but the client still awaits its responses.
+        elif type(frame) is not GoAwayFrame:
+            self._pass_on(frame)
 
     def _count_waste(self) -> None:
         now = self.site.ticks
@@ -314,7 +317,7 @@ class Http2Connection(Connection):
     def _fail(self, violation: Violation) -> None:
         logger.debug("Closed an HTTP/2 connection from %s: %s", self.client, violation.reason)
         if not self.ending:
-            self.gather(goaway(min(self.last_stream, self._last_accepted), violation.code, violation.reason))
+            self.gather(goaway(min(self._last_stream, self._last_accepted), violation.code, violation.reason))
             self.close_in_stages()
 
     # Leaving without failing a request
@@ -335,7 +338,9 @@ class Http2Connection(Connection):
     def stop(self, waited: float) -> None:
         self.is_patient = False
         self.retire()
-        if not self._streams and waited > (self.IDLE_GRACE if self.last_stream else self.FIRST_REQUEST_GRACE):
+        if not self._streams and waited > (
+            self.IDLE_GRACE if self._last_stream else self.FIRST_REQUEST_GRACE
+        ):
             self._announce()
 
     def _announce(self) -> None:
@@ -369,8 +374,8 @@ class Http2Connection(Connection):
     def _name_last_stream(self) -> None:
         self._answer_due = NEVER
         if self._last_accepted == LARGEST_ID:
-            self._last_accepted = self.last_stream
-            self.gather(goaway(self.last_stream, ErrorCodes.NO_ERROR))
+            self._last_accepted = self._last_stream
+            self.gather(goaway(self._last_stream, ErrorCodes.NO_ERROR))
             self._close_if_done()
 
     def _close_if_done(self) -> None:
@@ -378,12 +383,3 @@ class Http2Connection(Connection):
             # A client grants window as it reads, which may be long after its machine has taken the data.
             has_rested = self.site.ticks >= self._rests_since + self.site.keep_alive_ticks
             self.close_in_stages(is_patient=not (self.site.stopping or has_rested))
-
-
-_HANDLERS: dict[type[Frame], Callable[[Http2Connection, Any], None]] = {
-    DataFrame: Http2Connection._on_data,
-    HeadersFrame: Http2Connection._on_headers,
-    RstStreamFrame: Http2Connection._on_reset,
-    SettingsFrame: Http2Connection._on_settings,
-    GoAwayFrame: Http2Connection._on_goaway,
-}

@@ -7,7 +7,6 @@ from typing import Any
 from jh2.hpack import NeverIndexedHeaderTuple  # type: ignore[import-untyped]
 
 from supervisor.protocols.asgi import Header
-from supervisor.protocols.http2.errors import Malformed
 from supervisor.protocols.refusal import Refusal
 from supervisor.protocols.request_head import RequestHead, RequestRules, refuse_connect
 from supervisor.protocols.response_headers import ResponseField, is_field_value, is_token
@@ -35,48 +34,11 @@ _FOREIGN_METHODS = frozenset(
 _is_name = re.compile(rb"[-!#$%&'*+.^_`|~0-9a-z]+").fullmatch
 _is_value = re.compile(rb"(?![ \t])[^\0\r\n]*(?<![ \t])").fullmatch
 _is_path = re.compile(rb"/[^\0- ]*|\*").fullmatch
-_find_bad_in_target = re.compile(rb"[\x7f-\xff]").search
-_is_all_indexed = re.compile(rb"[\x80-\xfe]*").fullmatch
+_is_plain_path = re.compile(rb"/[!-~]*|\*").fullmatch
 
 
-def is_whole_block(block: bytes) -> bool:
-    """jh2 panics, with a report on standard error, at a block that ends inside a field."""
-    try:
-        return bool(_is_all_indexed(block)) or _end_of_fields(block) == len(block)
-    except (IndexError, ValueError):
-        return False
-
-
-def _end_of_fields(block: bytes) -> int:
-    position = 0
-    has_fields = False
-    while position < len(block):
-        first = block[position]
-        if 0x20 <= first < 0x40:
-            if has_fields:
-                raise ValueError("a table size follows a field")
-            _, position = _integer(block, position, 0x1F)
-            continue
-        has_fields = True
-        index, position = _integer(
-            block, position, 0x7F if first >= 0x80 else 0x3F if first >= 0x40 else 0x0F
-        )
-        if first < 0x80:
-            for _ in range(1 if index else 2):
-                size, position = _integer(block, position, 0x7F)
-                position += size
-    return position
-
-
-def _integer(block: bytes, position: int, mask: int) -> tuple[int, int]:
-    if (value := block[position] & mask) < mask:
-        return value, position + 1
-    for shift in (0, 7, 14, 21):
-        position += 1
-        value += (block[position] & 0x7F) << shift
-        if block[position] < 0x80:
-            return value, position + 1
-    raise ValueError("a number is too large")
+class Malformed(Exception):
+    """A request breaks the rules of HTTP/2, which ends its stream only."""
 
 
 def response_block(status: int | None, fields: list[ResponseField], length: int | None = None) -> list[Field]:
@@ -104,12 +66,7 @@ class _CheckedFields(dict[Field, Header]):
         return name, value
 
 
-_check_field = _CheckedFields().__getitem__
-
-
-def check_fields(fields: list[Field]) -> list[Header]:
-    """Raises Malformed."""
-    return list(map(_check_field, fields))
+check_field = _CheckedFields().__getitem__
 
 
 def read_head(fields: list[Field], rules: RequestRules) -> RequestHead:
@@ -120,18 +77,20 @@ def read_head(fields: list[Field], rules: RequestRules) -> RequestHead:
             break
         pseudo[name] = field[1]
     method, target = pseudo.get(b":method", b""), pseudo.get(b":path", b"")
-    refuse_connect(method)
-    if not ((method in _METHODS or is_token(method)) and _is_path(target) and pseudo.get(b":scheme")):
-        raise Malformed("the method, scheme or path is missing or malformed")
-    headers = _as_apps_expect(check_fields(fields[len(pseudo) :]), pseudo.get(b":authority"))
+    is_plain = method in _METHODS and _is_plain_path(target)
+    if not (is_plain and pseudo.get(b":scheme")):
+        refuse_connect(method)
+        if not (is_token(method) and _is_path(target) and pseudo.get(b":scheme")):
+            raise Malformed("the method, scheme or path is missing or malformed")
+    headers = _as_apps_expect(fields[len(pseudo) :], pseudo.get(b":authority"))
     content = b"".join(chain.from_iterable(headers))
     # The sizes include the punctuation of HTTP/1, so that a limit means the same in both versions.
     line_size = len(method) + len(target) + 12
     if (size := line_size + len(content) + 4 * len(headers) + 2) > rules.max_size:
         raise rules.too_large(line_size)
-    if method not in _METHODS and method not in _FOREIGN_METHODS and len(method) < 64:
-        raise Refusal(501, "the method is unknown")
-    if fault := _request_line_fault(method, target) or _value_fault(headers, content):
+    if not is_plain:
+        raise _request_line_refusal(method, target)
+    if fault := _value_fault(headers, content):
         raise Refusal(400, f"malformed request: {fault}")
     if len(target) > rules.max_url_size:
         raise rules.url_too_long()
@@ -140,11 +99,11 @@ def read_head(fields: list[Field], rules: RequestRules) -> RequestHead:
     return method, target, headers, rules.summarize("2", headers, size)
 
 
-def _as_apps_expect(headers: list[Header], authority: bytes | None) -> list[Header]:
-    """With the authority as the Host header, and with all cookies in one header."""
-    kept = [] if authority is None else [_check_field((b"host", authority, False))]
+def _as_apps_expect(fields: list[Field], authority: bytes | None) -> list[Header]:
+    """Check the fields, make the authority the Host header, and join the cookies. Raises Malformed."""
+    kept = [] if authority is None else [check_field((b"host", authority, False))]
     cookies = []
-    for header in headers:
+    for header in map(check_field, fields):
         if header[0] == b"cookie":
             cookies.append(header[1])
         elif header[0] != b"host" or authority is None:
@@ -154,15 +113,17 @@ def _as_apps_expect(headers: list[Header], authority: bytes | None) -> list[Head
     return [*kept, (b"cookie", b"; ".join(filter(None, cookies)))] if cookies else kept
 
 
-def _request_line_fault(method: bytes, target: bytes) -> str | None:
-    """This and `_value_fault` find what llhttp finds in HTTP/1, and use its words."""
-    if bad := _find_bad_in_target(target):
-        before = target[: bad.start()]
-        part = "fragment start" if b"#" in before else "query" if b"?" in before else "path"
-        return f"Invalid char in url {part}"
-    if method == b"PRI":
-        return "Expected HTTP/2 Connection Preface"
-    return None if method in _METHODS else "Invalid method for HTTP/x.x request"
+def _request_line_refusal(method: bytes, target: bytes) -> Refusal:
+    """This and `_value_fault` refuse what llhttp refuses in HTTP/1, in its words."""
+    if method not in _METHODS and method not in _FOREIGN_METHODS and len(method) < 64:
+        return Refusal(501, "the method is unknown")
+    fault = (
+        "Expected HTTP/2 Connection Preface" if method == b"PRI" else "Invalid method for HTTP/x.x request"
+    )
+    if (start := re.split(rb"[\x7f-\xff]", target)[0]) != target:
+        part = "fragment start" if b"#" in start else "query" if b"?" in start else "path"
+        fault = f"Invalid char in url {part}"
+    return Refusal(400, f"malformed request: {fault}")
 
 
 def _value_fault(headers: list[Header], content: bytes) -> str | None:

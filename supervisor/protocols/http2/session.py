@@ -6,6 +6,7 @@ events of the frames before are lost. So each frame is looked at between its par
 
 # mypy: disable-error-code="import-untyped, misc"
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,8 +19,7 @@ from jh2.hyperframe.exceptions import InvalidPaddingError
 from jh2.hyperframe.frame import FRAME_MAX_LEN, Frame, GoAwayFrame, SettingsFrame
 from jh2.settings import SettingCodes, Settings
 
-from supervisor.protocols.http2.errors import Violation
-from supervisor.protocols.http2.fields import Field, is_whole_block
+from supervisor.protocols.http2.fields import Field
 
 LARGEST_ID: int = H2Connection.HIGHEST_ALLOWED_STREAM_ID
 
@@ -28,7 +28,7 @@ _LARGEST_SETTING = 2**31 - 1
 _KNOWN_SETTINGS = frozenset(SettingCodes)
 # jh2 starts from a browser's values, even for the peer, and would overrun a client that names no window.
 _PROTOCOL_DEFAULTS = {SettingCodes.HEADER_TABLE_SIZE: 4096, SettingCodes.INITIAL_WINDOW_SIZE: 65535}
-# Headers are checked in `fields`, where a bad one costs only its stream.
+# Headers are checked in fields.py, so that a bad one ends only its stream.
 _CONFIGURATION = H2Configuration(
     client_side=False,
     validate_inbound_headers=False,
@@ -36,6 +36,15 @@ _CONFIGURATION = H2Configuration(
     validate_outbound_headers=False,
     normalize_outbound_headers=False,
 )
+_is_all_indexed = re.compile(rb"[\x80-\xfe]*").fullmatch
+
+
+class Violation(Exception):
+    """The client broke the protocol, or passed a limit, in a way that ends the connection."""
+
+    def __init__(self, code: int, reason: str) -> None:
+        self.code = code
+        self.reason = reason
 
 
 def goaway(last_stream: int, code: int, reason: str = "") -> bytes:
@@ -120,7 +129,7 @@ class Session(H2Connection):
         pass here, in order, even one that is then ignored. Raises Violation."""
         block, frame.data = frame.data, b""
         try:
-            if is_whole_block(block):
+            if _is_whole_block(block):
                 fields: list[Field] = self.decoder.decode(block, True)
                 return fields
         except OversizedHeaderListError:
@@ -128,3 +137,43 @@ class Session(H2Connection):
         except HPACKError:
             pass
         raise Violation(ErrorCodes.COMPRESSION_ERROR, "a header block is damaged")
+
+
+def _is_whole_block(block: bytes) -> bool:
+    """jh2 panics, with a report on standard error, at a block that ends inside a field."""
+    try:
+        return bool(_is_all_indexed(block)) or _end_of_fields(block) == len(block)
+    except (IndexError, ValueError):
+        return False
+
+
+def _end_of_fields(block: bytes) -> int:
+    position = 0
+    has_fields = False
+    while position < len(block):
+        first = block[position]
+        if 0x20 <= first < 0x40:
+            if has_fields:
+                raise ValueError("a table size follows a field")
+            _, position = _integer(block, position, 0x1F)
+            continue
+        has_fields = True
+        index, position = _integer(
+            block, position, 0x7F if first >= 0x80 else 0x3F if first >= 0x40 else 0x0F
+        )
+        if first < 0x80:
+            for _ in range(1 if index else 2):
+                size, position = _integer(block, position, 0x7F)
+                position += size
+    return position
+
+
+def _integer(block: bytes, position: int, mask: int) -> tuple[int, int]:
+    if (value := block[position] & mask) < mask:
+        return value, position + 1
+    for shift in (0, 7, 14, 21):
+        position += 1
+        value += (block[position] & 0x7F) << shift
+        if block[position] < 0x80:
+            return value, position + 1
+    raise ValueError("a number is too large")

@@ -6,8 +6,7 @@ from jh2.errors import ErrorCodes  # type: ignore[import-untyped]
 
 from supervisor.protocols.connection import NEVER
 from supervisor.protocols.exchange import Exchange
-from supervisor.protocols.http2.errors import Malformed
-from supervisor.protocols.http2.fields import Field, response_block
+from supervisor.protocols.http2.fields import Field, Malformed, response_block
 from supervisor.protocols.http2.session import Session
 from supervisor.protocols.refusal import PLAIN_TEXT, Refusal
 from supervisor.protocols.response_headers import ResponseField

@@ -24,6 +24,27 @@ _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class WebSocketConnection(Connection):
+    __slots__ = (
+        "_app_is_done",
+        "_awaits_pong",
+        "_disconnect",
+        "_fragments",
+        "_is_open",
+        "_messages",
+        "_missing",
+        "_on_closing",
+        "_partial",
+        "_ping_ticks",
+        "_protocol",
+        "_queued",
+        "_replies_pile_up",
+        "_sent",
+        "_taken",
+        "_text_checker",
+        "_unparsed",
+        "readers",
+    )
+
     def __init__(
         self, site: Site, sock: socket.socket, protocol: WebSocketProtocol, on_closing: Callable[[], None]
     ) -> None:

@@ -47,7 +47,7 @@ class Drainer:
         self._may_move = self._site.can_move = False
 
     async def run(self) -> None:
-        # It looks again and again: connections may still be on their way in, and the queue may be full.
+        # This polls, because connections may still be on their way in, and the queue may be full.
         wait = _SHORTEST_WAIT
         while self._watch_queue() or self._row.connections or self._site.scheduler.busy:
             left = self._order.deadline - time.monotonic()
@@ -101,7 +101,7 @@ class Drainer:
                 connection.retire()
             elif has_room:
                 has_room = self._move(connection)
-        # Spread out, so that the clients do not all come back at once.
+        # The closes are spread out, so that the clients do not all come back at once.
         window = min(self._site.settings.ws_close_spread, left / 2, len(websockets) * _WEBSOCKET_SPACING)
         for position, websocket in enumerate(websockets):
             delay = window * position / len(websockets)

@@ -16,7 +16,7 @@ from supervisor.system import descriptors, shared_memory
 
 logger = logging.getLogger("supervisor")
 
-_WEIGHT_IN_QUEUE = 1024  # What Linux charges for a small datagram, rounded up.
+_WEIGHT_IN_QUEUE = 1024  # Linux counts about this many bytes for each small datagram in a queue.
 
 
 class Handoff:
@@ -28,7 +28,7 @@ class Handoff:
         """How many this worker has put in since it last saw none of them waiting."""
         self._last_given_at = 0.0
         self._rules = entry_rules(settings)
-        # Every worker has the same limit. The rest of it is left for new connections and for the app.
+        # A quarter of each worker's descriptors is left for new connections and for the app.
         self._capacity = descriptors.limit() * 3 // 4
 
     @property
@@ -57,10 +57,10 @@ class Handoff:
         assert isinstance(connection, HttpConnection)
         if not self.has_taker():
             return False
-        *terms, unread = connection.snapshot()
-        note = marshal.dumps((self._rules, terms))
+        *details, unread = connection.snapshot()
+        note = marshal.dumps((self._rules, details))
         try:
-            if unread:  # It may be more than a datagram holds.
+            if unread:  # The input travels in a file, since it may be more than a datagram holds.
                 with _in_memory(unread) as file:
                     self.queue.put(self.release, note, [connection.socket.fileno(), file.fileno()])
             else:
@@ -83,13 +83,13 @@ class Handoff:
             with open(memory[0], "rb") as file:
                 unread = file.read()
         sock = socket.socket(fileno=descriptor)
-        rules, terms = marshal.loads(note)
+        rules, details = marshal.loads(note)
         if rules != self._rules:
-            # Only one that was in the queue at the moment of the change gets this far.
+            # This happens only to a connection that was in the queue when the settings changed.
             sock.close()
             logger.warning("Closed a connection that was let in under other TLS or PROXY settings")
             raise ConnectionAbortedError
-        return sock, Snapshot._make((*terms, unread))
+        return sock, Snapshot._make((*details, unread))
 
 
 def _in_memory(data: bytes) -> BinaryIO:

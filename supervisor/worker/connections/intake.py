@@ -12,7 +12,7 @@ from supervisor.protocols.asgi import Peer
 from supervisor.protocols.connection import Connection
 from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.http1.head import HeadParser
-from supervisor.protocols.opening import Offer, Opening
+from supervisor.protocols.opening import EnabledProtocols, Opening
 from supervisor.protocols.response_headers import ResponseRules
 from supervisor.protocols.site import Site
 from supervisor.settings import Settings
@@ -25,10 +25,10 @@ _MOST_RESERVED = 64
 
 
 @cache
-def prepare(settings: Settings) -> tuple[Offer, HeadParser]:
+def prepare(settings: Settings) -> tuple[EnabledProtocols, HeadParser]:
     """Load, once per release, what its workers need for their connections. Raises StartupError."""
     ResponseRules(settings.header)
-    return Offer.load(settings), HeadParser(settings)
+    return EnabledProtocols.load(settings), HeadParser(settings)
 
 
 class Source(NamedTuple):
@@ -44,9 +44,9 @@ class Intake:
         self._site = site
         self._row = row
         self._handoff = handoff
-        self._offer, self._parser = prepare(site.settings)
-        has_opening = any(self._offer) or site.settings.proxy_protocol
-        self._greet = partial(Opening, self._offer) if has_opening else HttpConnection
+        self._enabled, self._parser = prepare(site.settings)
+        has_opening = any(self._enabled) or site.settings.proxy_protocol
+        self._greet = partial(Opening, self._enabled) if has_opening else HttpConnection
         # Clients must not get the last descriptors, or the app could open no file for any of them.
         self._reserved = min(descriptors.limit() // 8, _MOST_RESERVED)
         self._first_reserved = descriptors.limit() - self._reserved
@@ -64,7 +64,7 @@ class Intake:
         """Serve plain HTTP to this process itself, as if it had passed whatever others must pass first."""
         here = ("127.0.0.1", 0)
         connection = HttpConnection(self._site, sock, self._parser, here, here)
-        connection.tls = self._offer.tls.blank_description if self._offer.tls else None
+        connection.tls = self._enabled.tls.blank_description if self._enabled.tls else None
         self._attach(connection, sock)
 
     def _attach(self, connection: Connection, sock: socket.socket) -> None:
@@ -78,7 +78,7 @@ class Intake:
     def _acceptor(self, listener: socket.socket) -> Callable[[], None]:
         server = _local_address(listener)
         if server and server[0] in ("0.0.0.0", "::"):
-            server = None  # Differs by connection.
+            server = None  # On a wildcard address, each connection has its own local address.
         accept = quick_accept(listener)
         is_unix = listener.family == socket.AF_UNIX
         greet, site, parser = self._greet, self._site, self._parser

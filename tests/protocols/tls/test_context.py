@@ -7,7 +7,7 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
-from supervisor.protocols.opening import Offer
+from supervisor.protocols.opening import EnabledProtocols
 from supervisor.settings import Settings, StartupError
 from tests.protocols.tls.certificates import AUTHORITY, TlsProbe, client_context, write_certificate
 from tests.support.server import is_running, wait_until
@@ -27,7 +27,9 @@ def files(folder, monkeypatch):
 
 def load(**changes):
     options = {"certfile": "cert.pem", "keyfile": "key.pem"} | changes
-    return Offer.load(Settings(app="a:b", **{f"ssl_{name}": value for name, value in options.items()}))
+    return EnabledProtocols.load(
+        Settings(app="a:b", **{f"ssl_{name}": value for name, value in options.items()})
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,4 +110,4 @@ def test_a_session_resumes_on_another_worker_of_the_release(folder):
 def test_http2_without_its_package_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "supervisor.protocols.http2.connection", None)
     with pytest.raises(StartupError, match="pip install 'jh2"):
-        Offer.load(Settings(app="a:b", http2=True))
+        EnabledProtocols.load(Settings(app="a:b", http2=True))
