@@ -11,8 +11,10 @@ from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.http2.connection import Http2Connection
 from supervisor.protocols.proxy_header import ProxyHeaderError, parse_proxy_header
+from supervisor.protocols.running import current_request
 from supervisor.protocols.site import Site
 from supervisor.settings import Settings
+from tests.fuzz import answers
 from tests.protocols.http1.bench import Inert, Transport
 from tests.protocols.http2 import client as h2
 from tests.support import wire
@@ -51,7 +53,12 @@ def runner():
 
 
 def converse(kind, *packets):
-    """No input may raise, be logged, or leave a handler running."""
+    """No input may raise, be logged, leave a handler running, or get an answer that does not fit."""
+    transport, served = Transport(), []
+
+    async def record(scope, receive, send):
+        served.append(current_request.get())
+        await app(scope, receive, send)
 
     async def settle():
         for _ in range(4):
@@ -60,8 +67,7 @@ def converse(kind, *packets):
     async def run():
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(lambda _, context: problems.found.append(context))
-        site = Site(loop, SETTINGS, app, {}, Inert())
-        transport = Transport()
+        site = Site(loop, SETTINGS, record, {}, Inert())
         if kind is HttpConnection:
             transport.protocol = kind(site, Inert(), PARSER, ("127.0.0.1", 1), ("127.0.0.1", 2))
         else:
@@ -87,6 +93,10 @@ def converse(kind, *packets):
     finally:
         logger.removeHandler(problems)
     assert not problems.found, problems.found
+    if kind is HttpConnection:
+        answers.check_http1(b"".join(packets), bytes(transport.written), served)
+    else:
+        answers.check_http2(bytes(transport.written), served)
 
 
 def http1(data, cut):

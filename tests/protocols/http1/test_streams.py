@@ -9,6 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tests.fuzz import targets
 from tests.protocols.http1.bench import Bench, Served
 
 HEADERS = [b"Accept: */*", b"A:", b"b:\t c \t", b"Cookie: \xe9", b"Connection: keep-alive", b"Upgrade: h2c"]
@@ -104,6 +105,12 @@ def test_no_accepted_request_is_one_that_h11_refuses_or_reads_differently(loop, 
     ours, _ = outcome(*Bench(loop).run([stream]))
     theirs, _ = read_with_h11(stream)
     assert ours == theirs[: len(ours)]
+
+
+@settings(max_examples=300, derandomize=True)
+@given(mutated_streams(), st.integers(0, 200))
+def test_a_damaged_stream_gets_answers_that_fit(stream, cut):
+    targets.http1(stream, cut)
 
 
 @settings(max_examples=60)
