@@ -22,7 +22,7 @@ LINGER_TICKS = in_ticks(2)
 """How long a close waits for a silent client that is not known to have more to say."""
 
 _SLOW_AFTER_TICKS = in_ticks(0.75)
-_SO_NWRITE = 0x1024  # The option by which macOS tells what TIOCOUTQ tells on Linux.
+_SO_NWRITE = 0x1024  # macOS reports unsent bytes through this option, as Linux does through TIOCOUTQ.
 _SENDS_PER_TURN = 256
 _TCP_CORK = getattr(socket, "TCP_CORK", None)
 _MOST_GATHERED = 16 * 1024
@@ -72,14 +72,14 @@ class Connection(asyncio.Protocol):
         self.client, self.server = client, server
         self.tls: dict[str, Any] | None = None
         self.socket = sock
-        """For options and for passing on. The transport owns it, and does all reading and writing."""
+        """The transport owns the socket. It is kept here to set options and to pass it to a worker."""
         self.deadline = NEVER
         self.writable = True
         """The kernel has taken every byte written so far."""
         self.ending = False
         """Nothing more will be written, and input is ignored."""
         self.is_patient = False
-        """While it ends: the client may send more, and gets the send timeout for each pause."""
+        """While the connection ends, the client may send more and may pause for up to the send timeout."""
         self.is_slow_reader = False
         """Output has waited for this client, so it may hold much that it has yet to read."""
         self._behind_since = NEVER
@@ -102,7 +102,7 @@ class Connection(asyncio.Protocol):
         self.transport = transport
         if self.server is None:
             self.server = transport.get_extra_info("sockname")[:2]
-        # With no allowance, `writable` says exactly whether this process still holds output.
+        # With a buffer limit of zero, `writable` says exactly whether this process still holds output.
         transport.set_write_buffer_limits(0)
         self.site.connections.add(self)
 
@@ -282,7 +282,7 @@ class Connection(asyncio.Protocol):
         try:
             if _TCP_CORK:
                 self.socket.setsockopt(socket.IPPROTO_TCP, _TCP_CORK, 1)
-        except OSError:  # Not TCP.
+        except OSError:  # A Unix socket has no such option.
             pass
         self.flush(data)
         if not self.writable:
@@ -290,6 +290,6 @@ class Connection(asyncio.Protocol):
             return
         try:
             self.socket.shutdown(socket.SHUT_WR)
-        except OSError:  # Reset already.
+        except OSError:  # The client has reset the connection already.
             pass
         self._close_transport()

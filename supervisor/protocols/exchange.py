@@ -98,7 +98,7 @@ class Exchange:
         "wire",
     )
 
-    # Set when the response starts.
+    # These are set when the response starts.
     bodiless: bool
     close: bool
     fields: list[ResponseField]
@@ -113,7 +113,7 @@ class Exchange:
         self.site = site
         self.wire = wire
         self.scope = scope
-        # Kept apart from the scope, which the app may change.
+        # The method and target are kept apart from the scope, which the app may change.
         self.method = method
         self.target = target
         self.status = self.bytes_sent = self.buffered = 0
@@ -135,7 +135,7 @@ class Exchange:
         current_request.set(self)
         try:
             await app(self.scope, self.receive, self.send)
-        except BaseException as error:  # Even SystemExit: one handler must not end the others.
+        except BaseException as error:  # Not even SystemExit in one handler may end the others.
             if not (self._hung_up and (is_disconnect(error) or isinstance(error, asyncio.CancelledError))):
                 logger.error("Exception in %s", self, exc_info=error)
             self.app_failed()
@@ -181,7 +181,7 @@ class Exchange:
         if chunk and not self.done:
             self._chunks.append(chunk)
             self.buffered += len(chunk)
-            if len(self._chunks) > _MOST_CHUNKS:  # Tiny ones weigh far more than their content.
+            if len(self._chunks) > _MOST_CHUNKS:  # Many tiny chunks take far more memory than one large.
                 self._chunks = [b"".join(self._chunks)]
         if self._waiters is not None:
             self._waiters.wake()
@@ -332,7 +332,7 @@ class Exchange:
             self.finish()
 
     async def _send_path(self, path: str) -> None:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Or opening a FIFO would block the loop.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a FIFO must not block the loop.
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
@@ -354,7 +354,7 @@ class Exchange:
             if sent := wire.write_from_file(self, descriptor, min(left, _FILE_TURN)):
                 self.bytes_sent += sent
             elif piece := os.pread(descriptor, _FILE_PIECE, self.bytes_sent):
-                # Also when the socket is full: what the transport then holds brings the backpressure.
+                # A full socket leads here too. The transport keeps the piece, which makes `pace` wait.
                 self.write_body(piece, True)
             else:
                 raise AppError(f"{path!r} has shrunk while it was being sent")

@@ -33,7 +33,7 @@ class Trust:
             network = ipaddress.ip_network(item, strict=False)
             first = _number(str(network.network_address)) or 0
             self._networks.append((first, ~int(network.hostmask)))
-        self._covers_host = lru_cache(256)(self._check_host)  # Asked for each request that a proxy sends.
+        self._covers_host = lru_cache(256)(self._check_host)  # Each proxied request asks this.
 
     def covers(self, peer: Peer) -> bool:
         """Whether the other end of a socket may name a client."""

@@ -16,7 +16,7 @@ _V2_TCP = {
     0x11: (socket.AF_INET, struct.Struct("!4s4sHH")),
     0x21: (socket.AF_INET6, struct.Struct("!16s16sHH")),
 }
-_V2_UNNAMED = (0x00, 0x31)  # Unspecified, and a Unix stream.
+_V2_UNNAMED = (0x00, 0x31)  # The unspecified family and Unix streams name no address that we can use.
 
 _split_v1 = re.compile(rb"PROXY TCP([46]) ([!-~]+) ([!-~]+) (0|[1-9]\d{0,4}) (0|[1-9]\d{0,4})").fullmatch
 

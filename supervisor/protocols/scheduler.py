@@ -83,7 +83,7 @@ class Scheduler(Generic[_Request]):
         self.meter.requests_started(len(arrivals))
         loop, app, tasks = self._loop, self._app, self.tasks
         waiting_before = len(tasks)
-        # Each is a real task, or timeouts, task groups and anyio break.
+        # Each request gets a real task, because timeouts, task groups and anyio need one.
         begin: Callable[..., asyncio.Task[None]] = (
             loop.create_task if loop.get_task_factory() else self._new_task
         )

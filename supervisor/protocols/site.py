@@ -18,7 +18,7 @@ TICK = 0.25
 
 
 def in_ticks(seconds: float) -> int:
-    # One more, because the current tick is partly over.
+    # One tick is added because the current one is partly over.
     return math.ceil(seconds / TICK) + 1
 
 
@@ -58,10 +58,10 @@ class Site:
         self.blocked_writers: set[OpenConnection] = set()
         self.note_request: Callable[[bytes, bytes], None] = meter.note_request
         self.durations: defaultdict[int, list[float]] = defaultdict(list)
-        """Of finished responses, by status. The site's owner empties it."""
+        """How long each finished response took, by status. The site's owner empties this."""
         self.on_response: Callable[[Exchange], None] | None = None
         self.on_idle: Callable[[OpenConnection], bool] | None = None
-        """While set, it is offered each plain HTTP/1 connection between two requests. True if it moved."""
+        """While set, this gets each plain HTTP/1 connection between two requests, and says if it moved."""
         self.draining = False
         """Once set, a connection that cannot move is told with a response to go elsewhere."""
         self.can_move = True
@@ -79,7 +79,7 @@ class Site:
     def tick(self) -> None:
         self.ticks = now = self.ticks + 1
         self.response_rules.update_date()
-        # With very many connections, look less often.
+        # Checking deadlines visits every connection, so it is done less often when there are thousands.
         if now % (1 + len(self.connections) // 2500) == 0:
             for connection in [each for each in self.connections if each.deadline <= now]:
                 connection.expire()

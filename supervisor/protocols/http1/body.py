@@ -55,5 +55,5 @@ class ChunkedBody:
         if self._overhead > self._max_overhead:
             raise Refusal(431, f"the trailers or chunk extensions are larger than {self._max_overhead} bytes")
         if self.complete:
-            del self._parser  # It refers back to this object.
+            del self._parser  # The parser refers back to this object, which would delay freeing both.
         return content, data[start:]

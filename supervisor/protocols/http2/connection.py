@@ -34,7 +34,7 @@ _CONNECTION_WINDOW = 16 * 1024 * 1024
 _MOST_UNREAD = 1024 * 1024
 _SWEEP_TICKS = 2
 _REMEMBERED_RESETS = 1024
-# Frames that cause work and bring no request forward draw on an allowance.
+# Frames that cause work without advancing a request are rate-limited, to stop floods of them.
 _WASTE_BURST = 1000
 _WASTE_PER_TICK = 25
 
@@ -54,7 +54,7 @@ class Http2Connection(Connection):
         self._rests_since = self._refilled_at = site.ticks
         self._rules = rules
         self._max_streams = site.settings.http2_max_streams
-        # Up to twice the limit is decoded, so that such a request gets its 431 and the others go on.
+        # Headers of up to twice the limit are decoded, so that they get a 431 and other streams go on.
         largest_block = 2 * rules.max_size
         self.session = Session(self._max_streams, rules.max_size, largest_block)
         self._reader = Reader(largest_block)
@@ -94,7 +94,7 @@ class Http2Connection(Connection):
         if self.ending:
             self.note_dropped_input()
             return
-        self.deadline = 0  # The next tick works out the real one.
+        self.deadline = 0  # The next tick works out the real deadline.
         try:
             for frame in self._reader.frames(data):
                 if not self._has_settings and type(frame) is not SettingsFrame:

@@ -100,11 +100,11 @@ class Session(H2Connection):
         self.decoder = Decoder(largest_block)
         self.incoming_buffer = _Parsed()
         self.initiate_connection()
-        # Announced, but enforced by the caller: a stream too many is refused, and the others go on.
+        # jh2 would end the connection over one stream too many, so the caller enforces this limit.
         del self.local_settings[SettingCodes.MAX_CONCURRENT_STREAMS]
 
     def discard(self) -> None:
-        """It refers to itself, so its tables would otherwise stay until a full garbage collection."""
+        """The session refers to itself, so its tables would stay until a full garbage collection."""
         self.__dict__.clear()
 
     def receive_frame(self, frame: Frame) -> list[Any]:

@@ -104,7 +104,8 @@ class Stream:
 
     def check_deadlines(self, now: int) -> None:
         connection = self._connection
-        if self._send_deadline <= now and connection.writable:  # Otherwise the connection's own timeout runs.
+        # While the whole connection is blocked, its send timeout applies and the stream's does not.
+        if self._send_deadline <= now and connection.writable:
             connection.reset(self.id, ErrorCodes.CANCEL)
         elif self._body_deadline <= now and self.receiving:
             self._body_deadline = NEVER
@@ -205,7 +206,7 @@ class Stream:
         waiting = self._connection.waiting
         waiting.pop(self, None)
         if self._unsent:
-            waiting[self] = None  # At the back of the queue.
+            waiting[self] = None  # The stream goes to the back of the queue, so that others get a turn.
             self._start_send_timeout()
         else:
             self._send_deadline = NEVER

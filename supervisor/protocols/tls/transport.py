@@ -15,8 +15,8 @@ from supervisor.protocols.connection import Connection
 logger = logging.getLogger("supervisor")
 
 _RECORD = 16 * 1024
-_SLICE = 64 * 1024  # OpenSSL's memory buffer stays as large as it ever was.
-# So that a large response begins to leave before all of it is encrypted.
+_SLICE = 64 * 1024  # Output is encrypted in slices, because OpenSSL's memory buffer never shrinks.
+# Writing every few slices lets a large response begin to leave before all of it is encrypted.
 _SLICES_PER_WRITE = 4
 
 
@@ -74,7 +74,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
 
     def _fail(self) -> None:
         self._output_ended = True
-        self._below.write(self._outgoing.read())  # The alert that says why.
+        self._below.write(self._outgoing.read())  # This is the TLS alert that tells the client why.
         if self._on_established:
             self._below.write_eof()  # A reset could destroy the alert. The handshake's deadline still runs.
         else:
@@ -97,7 +97,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._protocol.connection_lost(exc)
         self._output_ended = True
-        # These refer back to this object.
+        # The callback and the protocol refer back to this object, which would delay freeing it.
         self._on_established = None
         del self._protocol
 
@@ -137,7 +137,7 @@ class TlsTransport(asyncio.Transport, asyncio.Protocol):
         if not (self._output_ended or self._on_established or self._below.is_closing()):
             try:
                 self._session.unwrap()
-            except ssl.SSLError:  # It would wait for the client's own.
+            except ssl.SSLError:  # `unwrap` wants the client's close_notify, which we do not wait for.
                 pass
             self._below.write(self._outgoing.read())
         self._output_ended = True

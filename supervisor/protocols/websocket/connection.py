@@ -89,7 +89,7 @@ class WebSocketConnection(Connection):
             self._awaits_pong = False
             self.deadline = self.site.ticks + self._ping_ticks
         elif not self._app_is_done and not self.ending:
-            self._await_answer()  # Its close comes behind all the messages that it has sent.
+            self._await_answer()  # The client's close frame may be queued behind its messages.
 
     def _parse(self, data: bytes | bytearray, start: int) -> None:
         """Goes on only while the app keeps up: one read may hold thousands of frames, and deflate can
@@ -243,7 +243,7 @@ class WebSocketConnection(Connection):
     def on_deadline(self) -> None:
         is_catching_up = self._has_taken_more()
         if not self.writable or self._unparsed is not None:
-            # The silence is ours. A client that does not read is the send timeout's concern.
+            # No answer can arrive while our writing or reading is held up, so the client gets more time.
             self._await_answer()
         elif self._is_open and not self._awaits_pong:
             self._protocol.send_ping(b"")

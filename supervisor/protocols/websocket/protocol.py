@@ -13,7 +13,7 @@ from websockets.server import ServerProtocol
 _FINAL, _MASKED, _RESERVED = 0x80, 0x80, 0x70
 _LONGEST_CONTROL = 125
 _CLOSE = Opcode.CLOSE
-# By a frame's first byte: its opcode, then whether it is final and each of its reserved bits.
+# This maps a frame's first byte to its opcode, its final bit and its three reserved bits.
 _MEANINGS = {
     bits | opcode: (opcode, bool(bits & _FINAL), bool(bits & 0x40), bool(bits & 0x20), bool(bits & 0x10))
     for opcode in Opcode
@@ -58,7 +58,7 @@ class WebSocketProtocol(ServerProtocol):
         if first & _RESERVED:
             frame.check()
         if opcode is _CLOSE:
-            self.current_size = None  # Like any control frame, it may come amid a message (RFC 6455, 5.4).
+            self.current_size = None  # A close may interrupt a fragmented message (RFC 6455, 5.4).
         self.recv_frame(frame)
         self.events.clear()
         return frame, end

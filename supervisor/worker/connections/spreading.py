@@ -48,7 +48,7 @@ class Spreader:
 
     def _shed(self, connection: OpenConnection) -> bool:
         if moved := self._handoff.give(connection):
-            self._row.closed -= 1  # A move is no sign of short-lived connections.
+            self._row.closed -= 1  # Counted as a close, a move would suggest short-lived connections.
             self._excess -= 1
             if not self._excess:
                 self._end()
