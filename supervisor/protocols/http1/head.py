@@ -22,7 +22,7 @@ from supervisor.settings import Settings
 _CACHED_LINES = 2048
 _LONGEST_CACHED_LINE = 256  # Longer lines take more time to hash than to split.
 _VERSIONS = {b"HTTP/1.1\r\n": "1.1", b"HTTP/1.0\r\n": "1.0"}
-_NEWLINE = ord("\n")
+_CR, _NEWLINE = b"\r\n"
 _BAD_REQUEST_LINE = "the request line is malformed"
 
 
@@ -120,7 +120,7 @@ class HeadParser:
                 line, last_name = lines[index], headers[index][0]
                 header = self._known_lines.get(line) if len(line) <= _LONGEST_CACHED_LINE else None
                 headers[index] = header = header or self._split(line, last_name)
-                if summary and (last_name in SUMMARIZED or header[0] in SUMMARIZED):
+                if summary is not None and (last_name in SUMMARIZED or header[0] in SUMMARIZED):
                     summary = None
         if summary is None or summary.version != version:
             summary = self.rules.summarize(version, headers, len(block))
@@ -131,7 +131,7 @@ class HeadParser:
     def _split(self, line: bytes, valid_name: bytes) -> Header:
         name, _, value = line.partition(b":")
         name = name.lower()
-        if not ((name == valid_name or is_token(name)) and value.endswith(b"\r\n")):
+        if not ((name == valid_name or is_token(name)) and line[-2] == _CR):
             raise Refusal(400, "a header line is malformed or folded")
         header = name, value.strip()
         if len(line) <= _LONGEST_CACHED_LINE:
