@@ -129,9 +129,9 @@ class HttpConnection(Connection):
         try:
             if self._state is IDLE:
                 # A head that arrives whole, with no empty line before it, need not pass through the backlog.
-                head, end, rest = data.partition(_HEAD_END)
-                if end and self.writable and data[0] > 32 and len(head) + 4 <= self._parser.rules.max_size:
-                    data = self._begin(head + end if rest else data, rest)
+                end = data.find(_HEAD_END) + 4
+                if end > 3 and end <= self._parser.rules.max_size and self.writable and data[0] > 32:
+                    data = self._begin(data, b"") if end == len(data) else self._begin(data[:end], data[end:])
             elif self._state is CLOSING:
                 self.note_dropped_input()
                 return
