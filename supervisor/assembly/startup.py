@@ -1,7 +1,6 @@
 """Makes a process the master: takes its sockets, files and user, in that order, then runs its loop."""
 
 import errno
-import logging
 import os
 import signal
 from collections.abc import Callable, Mapping
@@ -26,14 +25,13 @@ from supervisor.settings import Settings, StartupError
 from supervisor.settings.formats import InheritedAddress
 from supervisor.system import kernel
 from supervisor.system.descriptors import EXHAUSTED
+from supervisor.system.log import logger
 from supervisor.system.privileges import assume_identity
 from supervisor.system.signals import MASTER_SIGNALS
 
 if TYPE_CHECKING:
     from supervisor.master.half import MasterHalf
     from supervisor.master.main import Master
-
-logger = logging.getLogger("supervisor")
 
 
 class HostProgram(NamedTuple):

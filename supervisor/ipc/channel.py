@@ -20,8 +20,7 @@ from supervisor.ipc.framing import (
     encode_frame_head,
 )
 from supervisor.system.descriptors import EXHAUSTED, close_all
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 # Frames and reads stay small so that one busy peer holds the receiver's loop for a millisecond or two.
 _BATCH_WEIGHT = 64 * 1024

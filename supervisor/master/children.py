@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 import os
 import signal
 import socket
@@ -21,9 +20,8 @@ from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.records import TEMPLATE, WORKER, Role
 from supervisor.master.resources import Resources
 from supervisor.system import descriptors
+from supervisor.system.log import logger
 from supervisor.system.terminal import printable
-
-logger = logging.getLogger("supervisor")
 
 _LAST_READS = 256
 _EXIT_POLL = 0.02
@@ -65,8 +63,8 @@ class Children:
                 process.is_promoted = True
                 self._publish_entry_rules()
                 process.channel.send_now(messages.Serve())
-            case actions.AnnounceStop() if process:
-                process.channel.send_now(messages.StopAhead())
+            case actions.Tell(_, message) if process:
+                process.channel.send_now(message)
             case actions.Retire(_, deadline, stopping) if process:
                 process.is_retiring = True
                 self._publish_entry_rules()
@@ -270,6 +268,7 @@ class Children:
         for _ in range(_LAST_READS if process.greeted or process.pid else 0):
             if not process.channel.read():
                 break
+        pid = process.pid
         process.close()
         for half in self._halves:
             half.on_gone(process.channel)
@@ -278,4 +277,4 @@ class Children:
             self.board.clear(process.row)
             self.board.extent = max(self.by_row, default=-1) + 1
             self._publish_entry_rules()
-        self._report(events.ChildExited(process.id, cause, is_clean))
+        self._report(events.ChildExited(process.id, cause, is_clean, pid))

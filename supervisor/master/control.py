@@ -18,8 +18,7 @@ from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.reports import Reports
 from supervisor.settings import MAX_WORKERS
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _MAX_CLIENTS = 256
 _MAX_BACKLOG = 64 * 1024 * 1024

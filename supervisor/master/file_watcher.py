@@ -1,15 +1,13 @@
 """For --reload: tells the master when a source file, the config file or the env file changes."""
 
 import importlib.util
-import logging
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from supervisor.settings import StartupError
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _QUIET_MS = 50
 _START_WAIT = 10.0

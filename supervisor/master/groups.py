@@ -4,17 +4,15 @@ Each template starts a session, and so a group. Its workers are in that group, a
 starts. A terminal cannot stop them there, and one signal reaches them all.
 """
 
-import logging
 import os
 import signal
 import time
 from collections.abc import Container
 from contextlib import suppress
 
+from supervisor.system.log import logger
 from supervisor.system.signals import CHILD_SIGNALS
 from supervisor.system.spawning import spawn
-
-logger = logging.getLogger("supervisor")
 
 # A shell does this in a fiftieth of an interpreter's memory. Each line lists all the groups, and the input
 # ends when the master does, however that happens.

@@ -24,8 +24,7 @@ from supervisor.master.resources import Resources
 from supervisor.master.signals import Signals
 from supervisor.settings import MAX_WORKERS, Settings, StartupError
 from supervisor.system.kernel import set_title
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 
 class Master:

@@ -1,7 +1,6 @@
 """Watches workers from outside: their heartbeat on the scoreboard, and their CPU and memory."""
 
 import asyncio
-import logging
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,8 +8,7 @@ import psutil
 
 from supervisor.master.children import Children
 from supervisor.master.lifecycle.events import Sample
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 INTERVAL = 0.1
 _HEARTBEAT_PERIOD = 0.25

@@ -18,6 +18,7 @@ from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.lifecycle.records import WORKER, Child, Role, State
 from supervisor.master.monitor import Monitor
 from supervisor.master.resources import Resources
+from supervisor.system.log import logger
 
 _USAGE_WAIT = 0.25
 _BLOCKED = 0.2
@@ -53,7 +54,7 @@ class Reports:
     def __post_init__(self) -> None:
         self._started_at = time.monotonic()
         self._events = _RecentEvents()
-        logging.getLogger("supervisor").addHandler(self._events)
+        logger.addHandler(self._events)
 
     async def status(self) -> dict[str, Any]:
         await self.refresh_usage(_USAGE_WAIT)

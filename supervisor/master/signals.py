@@ -1,7 +1,6 @@
 """What each signal means to the master."""
 
 import asyncio
-import logging
 import signal
 import threading
 from collections.abc import Callable
@@ -10,10 +9,9 @@ from dataclasses import dataclass
 from supervisor.master.groups import Groups
 from supervisor.master.lifecycle import events
 from supervisor.system import kernel
+from supervisor.system.log import logger
 from supervisor.system.signals import SCALE_SIGNALS, STOP_SIGNALS
 from supervisor.system.terminal import is_background_job
-
-logger = logging.getLogger("supervisor")
 
 
 @dataclass

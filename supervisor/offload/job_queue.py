@@ -7,7 +7,6 @@ exactly one does, and the caller sees the socket close if that process dies.
 
 import fcntl
 import functools
-import logging
 import os
 import socket
 import struct
@@ -15,7 +14,7 @@ import termios
 from contextlib import suppress
 from typing import Self
 
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _INT = struct.Struct("i")
 _ROOM = 1024 * 1024  # net.core.wmem_max caps this, and by default leaves room for about 550 jobs.

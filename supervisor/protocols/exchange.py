@@ -1,7 +1,6 @@
 """One request and its response, as the app sees them: the ASGI rules, apart from any wire format."""
 
 import asyncio
-import logging
 import os
 import stat
 from collections import defaultdict
@@ -23,8 +22,7 @@ from supervisor.protocols.response_headers import ResponseField, ResponseRules, 
 from supervisor.protocols.running import current_request, request_name
 from supervisor.protocols.scheduler import Scheduler
 from supervisor.protocols.waiters import Waiters
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _BODILESS = frozenset((204, 205, 304))
 _MOST_CHUNKS = 256

@@ -5,8 +5,7 @@ import logging
 from typing import Any
 
 from supervisor.protocols.asgi import App, AppError, Message
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 
 class LifespanFailed(Exception):

@@ -17,11 +17,11 @@ from supervisor.protocols.site import Site, in_ticks
 from supervisor.protocols.tls.context import TlsContext
 from supervisor.protocols.tls.transport import TlsTransport
 from supervisor.settings import Settings, StartupError
+from supervisor.system.log import logger
 
 if TYPE_CHECKING:
     from supervisor.protocols.http2.connection import Http2Connection
 
-logger = logging.getLogger("supervisor")
 
 _HTTP2_START = b"PRI * HTTP/2.0"
 

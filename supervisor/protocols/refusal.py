@@ -1,11 +1,9 @@
 """A request that the server turns down itself, and what it answers."""
 
-import logging
 from http import HTTPStatus
 
 from supervisor.protocols.asgi import Peer
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 PLAIN_TEXT = (b"content-type", b"text/plain; charset=utf-8")
 

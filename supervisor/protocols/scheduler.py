@@ -6,7 +6,6 @@ A request that comes alone is never held.
 
 import asyncio
 import contextvars
-import logging
 import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -14,8 +13,7 @@ from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
 
 from supervisor.protocols.asgi import App
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _LONGEST_HOLD = 0.002
 _BURST_TIME = 0.001

@@ -12,7 +12,7 @@ from supervisor.ipc.messages import Hello
 from supervisor.master.child import ChildProcess
 from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle import actions, events
-from supervisor.master.lifecycle.records import WORKER, Child, State
+from supervisor.master.lifecycle.records import WORKER, State
 from supervisor.master.main import Master
 from supervisor.observe.stalls.in_master import Stalled
 from supervisor.server import events as host_events
@@ -48,7 +48,6 @@ class Embedding(MasterHalf):
             None if self.launch.fork_server is None else _channel(self.launch.fork_server, Hello)
         )
         self._channel: Channel | None = None
-        self._pids: dict[int, int] = {}
         self._is_abandoned = False
         self._dropped = 0
         service_pid = self.launch.host if self.launch.speaks_for_host else None
@@ -57,7 +56,6 @@ class Embedding(MasterHalf):
 
     def attach(self, master: Master) -> MasterHalf:
         self._fleet = master.lifecycle.fleet
-        self._children = master.children
         self._announcer = master.announcer
         self._report = master.handle
         self._channel = Channel(master.loop, self._link.socket, self._abandon)
@@ -72,30 +70,23 @@ class Embedding(MasterHalf):
         # follows one thread of the host, and would leave no time to remove the socket files.
         if isinstance(event, events.Sampled) and os.getppid() != self.launch.host:
             self._abandon()
-        for process in self._children.processes.values():
-            if process.pid:
-                self._pids[process.id] = process.pid
-        worker = self._worker(getattr(event, "child", 0))
+        worker = self._fleet.children.get(getattr(event, "child", 0))
         match event:
-            case events.ChildExited(child, cause, is_clean):
-                pid = self._pids.pop(child, None)
-                if worker and worker.slot:
-                    expected = worker.state is State.DRAINING and is_clean
-                    self._tell(
-                        host_events.WorkerExited(
-                            worker.slot.number, pid, worker.release.number, cause, expected
-                        )
-                    )
-            case Stalled(child, seconds, request, place) if worker and worker.slot:
+            case events.ChildExited(_, cause, is_clean, pid) if (
+                worker and worker.slot and worker.role is WORKER
+            ):
+                expected = worker.state is State.DRAINING and is_clean
                 self._tell(
-                    host_events.WorkerStalled(worker.slot.number, self._pids[child], seconds, request, place)
+                    host_events.WorkerExited(worker.slot.number, pid, worker.release.number, cause, expected)
                 )
+            case Stalled(slot, pid, stall):
+                self._tell(host_events.WorkerStalled(slot, pid, stall.seconds, stall.request, stall.place))
 
     def perform(self, action: actions.Action, child: ChildProcess | None) -> None:
         current = self._fleet.current
         match action:
             case actions.Promote() if child and child.role is WORKER and child.slot is not None:
-                self._tell(host_events.WorkerReady(child.slot, self._pids[child.id], child.release))
+                self._tell(host_events.WorkerReady(child.slot, child.pid or 0, child.release))
             case actions.Started():
                 self._send(hosting.Serving())
             case actions.ReloadEnded(True) if current and current.number > 1:
@@ -103,10 +94,6 @@ class Embedding(MasterHalf):
             case actions.ReloadEnded(False, text) if current or self._fleet.settings.reload:
                 # This waits its turn too, or it could overtake the news of the reload before it.
                 self._announcer.after(partial(self._tell, host_events.ReloadFailed(text)))
-
-    def _worker(self, child: int) -> Child | None:
-        found = self._fleet.children.get(child)
-        return found if found and found.role is WORKER else None
 
     def _fork_template(self, channel: int, environment: dict[str, str]) -> int:
         """Returns the pid. The wait is that of a fork, like the wait in a spawn."""

@@ -2,7 +2,6 @@
 
 import fcntl
 import inspect
-import logging
 import os
 import signal
 import socket
@@ -18,6 +17,7 @@ from supervisor.server import messages as hosting
 from supervisor.server.events import Event
 from supervisor.settings import Settings, StartupError, parse_options
 from supervisor.settings.sources import Sources
+from supervisor.system.log import logger
 from supervisor.system.signals import MASTER_SIGNALS
 from supervisor.system.spawning import python_command, spawn
 
@@ -43,7 +43,7 @@ def deliver(on_event: OnEvent | None, event: Event) -> None:
         if on_event:
             on_event(event)
     except Exception:
-        logging.getLogger("supervisor").exception("on_event failed on %r", event)
+        logger.exception("on_event failed on %r", event)
 
 
 class MasterProcess:

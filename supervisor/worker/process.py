@@ -1,7 +1,6 @@
 """The life of each child that runs the app: load it, start, stand by, serve, drain, shut down."""
 
 import asyncio
-import logging
 import os
 import signal
 import socket
@@ -20,10 +19,9 @@ from supervisor.protocols.asgi import App
 from supervisor.protocols.lifespan import Lifespan
 from supervisor.protocols.site import TICK, Site
 from supervisor.system.kernel import set_title
+from supervisor.system.log import logger
 from supervisor.worker.app import loading
 from supervisor.worker.half import WorkerHalf
-
-logger = logging.getLogger("supervisor")
 
 _LEFTOVER_WAIT = 1.0
 

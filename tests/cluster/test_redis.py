@@ -34,7 +34,7 @@ def server(redis_server):
 )
 async def test_a_connection_to_a_replica_is_not_used_again(server, error):
     async def connections_around_it():
-        pipeline = current_link().redis._pipeline
+        pipeline = current_link().redis.pipeline
         before = await pipeline.call("CLIENT", "ID")
         with pytest.raises(StoreError):
             await pipeline.run("return redis.error_reply(ARGV[1])", [], error)

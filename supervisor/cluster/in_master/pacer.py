@@ -1,7 +1,6 @@
 """Answers one peer's requests in order, without holding the loop or piling up replies."""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
@@ -12,10 +11,10 @@ from typing import Any
 from supervisor.cluster.in_master.table import SLICE_NS, Postponed
 from supervisor.cluster.messages import MAX_BATCH_SIZE, ClusterMessage, Done, Refused, StoreError
 from supervisor.ipc.channel import Channel
+from supervisor.system.log import logger
 
 REPLY_BACKLOG = 1024**2
 
-_log = logging.getLogger("supervisor")
 
 Handlers = Mapping[type, Callable[[Any, int], object]]
 
@@ -58,7 +57,7 @@ class Pacer:
             channel.send(Refused(request.id, rejection.reason, str(rejection)))
             return True
         except Exception as error:  # A request that stayed in the inbox would hold up all that follow it.
-            _log.exception("Internal error while handling a %s request", type(request).__name__)
+            logger.exception("Internal error while handling a %s request", type(request).__name__)
             channel.send(Refused(request.id, "unknown", f"the master failed at this request: {error!r}"))
             return True
         size = len(result) if type(result) is bytes else MAX_BATCH_SIZE if type(result) is list else 0

@@ -4,6 +4,7 @@ import logging
 
 from msgspec import Struct
 
+from supervisor.ipc.framing import Message
 from supervisor.master.lifecycle.records import Role
 
 
@@ -35,10 +36,11 @@ class Promote(Action):
     child: int
 
 
-class AnnounceStop(Action):
-    """Tell a serving worker that --drain-delay runs."""
+class Tell(Action):
+    """Send a child a message that changes nothing in the master."""
 
     child: int
+    message: Message
 
 
 class Retire(Action):

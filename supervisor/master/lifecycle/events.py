@@ -51,6 +51,7 @@ class ChildExited(LifecycleEvent):
     cause: str
     is_clean: bool = False
     """Nothing suggests that it went wrong, if it was meant to exit."""
+    pid: int | None = None
 
 
 class LeaveAsked(LifecycleEvent):

@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Sequence
 
+from supervisor.ipc.messages import StopAhead
 from supervisor.master.lifecycle import actions, events, recycling
 from supervisor.master.lifecycle.fleet import Fleet, PoolPolicy
 from supervisor.master.lifecycle.reconcile import forget_ended_releases, reconcile, tend_releases
@@ -231,7 +232,7 @@ class Lifecycle:
         for worker in self.fleet.workers(State.SERVING, State.DRAINING):
             if worker.has_served and not worker.warned_of_drain:
                 worker.warned_of_drain = True
-                self.fleet.actions.append(actions.AnnounceStop(worker.id))
+                self.fleet.actions.append(actions.Tell(worker.id, StopAhead()))
 
     def _wind_down(self) -> None:
         fleet = self.fleet

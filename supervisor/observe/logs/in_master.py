@@ -13,8 +13,7 @@ from supervisor.master.half import MasterHalf
 from supervisor.observe.logs.lines import LineFormatter, Style, route_log
 from supervisor.observe.logs.messages import Access, Log
 from supervisor.settings import Settings, StartupError
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _MAX_BACKLOG = 8 * 1024 * 1024
 _LAST_FLUSH = 1.0

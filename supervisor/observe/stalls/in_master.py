@@ -1,6 +1,5 @@
 """Keeps the record of blocked event loops, and says in the log what blocked and what would cure it."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -14,8 +13,7 @@ from supervisor.master.lifecycle.records import WORKER
 from supervisor.observe.metrics.exposition import Metric, own_metric
 from supervisor.observe.stalls.messages import Offender, Stall
 from supervisor.settings import Settings
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _MAX_OFFENDERS = 200
 _SHOWN_OFFENDERS = 5
@@ -31,10 +29,9 @@ _CURES = {
 class Stalled(LifecycleEvent):
     """A worker's loop was blocked, and runs again. Only a host program acts on it."""
 
-    child: int
-    seconds: float
-    request: str | None
-    place: str | None
+    slot: int
+    pid: int
+    stall: Stall
 
 
 class StallRecord(MasterHalf):
@@ -65,7 +62,7 @@ class StallRecord(MasterHalf):
     def _add(self, worker: ChildProcess, stall: Stall) -> None:
         if not 0 < worker.settings.stall_threshold <= stall.seconds:
             return  # Another feature may have asked the worker for shorter stalls too.
-        self._report(Stalled(worker.id, stall.seconds, stall.request, stall.place))
+        self._report(Stalled(worker.slot or 0, worker.pid or 0, stall))
         self._count += 1
         key = stall.route, stall.place
         if key not in self._offenders and len(self._offenders) >= _MAX_OFFENDERS:
@@ -83,13 +80,12 @@ class StallRecord(MasterHalf):
             self._recent_lines.append(now)
             self._logged[key] = now, offender.count
             missed = offender.count - logged_count - 1
+            culprit = stall.request or "code outside any request"
             logger.warning(
                 "Worker %d: the event loop was blocked for %d ms by %s at %s%s. %s",
                 worker.slot,
                 stall.seconds * 1000,
-                "a thread that held the GIL"
-                if stall.cause == "thread"
-                else stall.request or "code outside any request",
+                "a thread that held the GIL" if stall.cause == "thread" else culprit,
                 stall.place,
                 f", and {missed} more times since the last report" if missed else "",
                 _CURES.get(stall.cause) or self._cure(stall, worker.settings),

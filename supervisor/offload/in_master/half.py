@@ -14,9 +14,9 @@ from supervisor.master.main import Master
 from supervisor.observe.metrics.exposition import Metric, by_state, own_metric
 from supervisor.observe.stalls.messages import Stall
 from supervisor.offload.in_master.learning import RouteLearner
-from supervisor.offload.in_master.pool import OFFLOAD, FailJobs, WarnOfDrain
+from supervisor.offload.in_master.pool import OFFLOAD, FailJobs
 from supervisor.offload.in_master.queues import JobQueues
-from supervisor.offload.messages import Learned, OffloadStatus, Ran, WindDown, learns_routes
+from supervisor.offload.messages import Learned, OffloadStatus, Ran, learns_routes
 from supervisor.settings import Settings
 
 
@@ -44,8 +44,6 @@ class OffloadPools(MasterHalf):
         match action:
             case actions.Promote() if child:
                 self._send_rules([child])
-            case WarnOfDrain() if child:
-                child.channel.send(WindDown())
             case FailJobs(release):
                 self._queues.of(release).fail_all()
             case actions.ForgetRelease(release):

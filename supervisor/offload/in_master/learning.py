@@ -1,11 +1,9 @@
 """--offload auto: which routes go to the pool, and when they return."""
 
-import logging
 from collections import deque
 
 from supervisor.observe.stalls.messages import Stall
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 BLOCKS_TO_LEAVE = 3
 WINDOW = 600.0

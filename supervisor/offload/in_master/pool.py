@@ -1,11 +1,11 @@
 """Grows each release's offload pool while jobs wait, and ends it with the release's last worker."""
 
 from supervisor.ipc.scoreboard import ROWS
-from supervisor.master.lifecycle.actions import Action
+from supervisor.master.lifecycle.actions import Action, Tell
 from supervisor.master.lifecycle.events import LifecycleEvent
 from supervisor.master.lifecycle.fleet import Fleet
 from supervisor.master.lifecycle.records import Child, Release, Role, Slot, State
-from supervisor.offload.messages import ROLE
+from supervisor.offload.messages import ROLE, WindDown
 
 OFFLOAD = Role(
     ROLE,
@@ -20,12 +20,6 @@ OFFLOAD = Role(
 class JobsWaiting(LifecycleEvent):
     release: int
     count: int
-
-
-class WarnOfDrain(Action):
-    """Tell a pool process that all its workers are draining."""
-
-    child: int
 
 
 class FailJobs(Action):
@@ -83,7 +77,7 @@ class OffloadPolicy:
                 fleet.retire(process, release.settings.retire_timeout)
             if is_leaving and process.state is State.SERVING and not process.warned_of_drain:
                 process.warned_of_drain = True
-                fleet.actions.append(WarnOfDrain(process.id))
+                fleet.actions.append(Tell(process.id, WindDown()))
         taken = {process.slot for process in _members(fleet, release)}
         for slot in self._slots[release]:
             if slot not in taken and slot.backoff.until <= fleet.now and release.can_fork:

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import inspect
-import logging
 import os
 import socket
 import time
@@ -22,10 +21,9 @@ from supervisor.offload.messages import Ran, WindDown, learns_routes
 from supervisor.protocols.asgi import App
 from supervisor.protocols.routes import route_of
 from supervisor.protocols.running import current_request
+from supervisor.system.log import logger
 from supervisor.worker import frames
 from supervisor.worker.process import AppProcess
-
-logger = logging.getLogger("supervisor")
 
 _NICENESS = 10
 _TURNS_TO_BEGIN = 8

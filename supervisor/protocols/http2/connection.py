@@ -3,7 +3,6 @@
 # mypy: disable-error-code="import-untyped"
 
 import asyncio
-import logging
 import socket
 
 from jh2.errors import ErrorCodes
@@ -26,8 +25,7 @@ from supervisor.protocols.http2.stream import Stream
 from supervisor.protocols.refusal import Refusal
 from supervisor.protocols.request_head import RequestRules
 from supervisor.protocols.site import Site, in_ticks
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 # The streams' own windows bound what is held, so that one stalled upload cannot block the others.
 _CONNECTION_WINDOW = 16 * 1024 * 1024

@@ -5,14 +5,12 @@ taken the output. This one holds no data, so backpressure passes straight throug
 """
 
 import asyncio
-import logging
 import ssl
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from supervisor.protocols.connection import Connection
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _RECORD = 16 * 1024
 _SLICE = 64 * 1024  # Output is encrypted in slices, because OpenSSL's memory buffer never shrinks.

@@ -1,6 +1,5 @@
 """The only writer of the memory that `throttle.Admission` reads."""
 
-import logging
 from functools import cached_property
 from typing import Any
 
@@ -9,14 +8,13 @@ from supervisor.cluster.messages import StoreError
 from supervisor.ipc.channel import Channel
 from supervisor.master.child import ChildProcess
 from supervisor.master.half import MasterHalf
+from supervisor.system.log import logger
 from supervisor.throttle.admission import filters
 from supervisor.throttle.admission import messages as wire
 
 _CROWDED = 750_000
 _CLOCK_TOLERANCE_NS = 10 * 10**9
 _MERGER_SILENCE_NS = 5 * 10**9
-
-_log = logging.getLogger("supervisor")
 
 
 class Admissions(MasterHalf):
@@ -47,7 +45,7 @@ class Admissions(MasterHalf):
 
     def remember(self, request: wire.Remember, now: int) -> None:
         if self._filters.generations[request.generation].add(request.digest) == _CROWDED:
-            _log.warning(
+            logger.warning(
                 "Admission has seen %d tokens within a minute, so more strangers will pass for known users. "
                 "If the tokens are made up, give it a key= function that checks them",
                 _CROWDED,
@@ -56,7 +54,7 @@ class Admissions(MasterHalf):
     def set_switch(self, request: wire.SetSwitch, now: int) -> wire.Switch:
         if request.position and request.position != self.switch:
             self.switch = self._filters.switch = request.position
-            _log.info("The overload switch is now %s", self.switch)
+            logger.info("The overload switch is now %s", self.switch)
         return self.switch
 
     def lead_merging(self, channel: Channel, now: int) -> bool:

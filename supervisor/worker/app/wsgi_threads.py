@@ -1,13 +1,12 @@
 """Admits requests to a WSGI app's threads. The heartbeat cannot tell when these hang: the loop stays free."""
 
 import asyncio
-import logging
 import math
 import signal
 import time
 from typing import Protocol
 
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 
 class Occupant(Protocol):

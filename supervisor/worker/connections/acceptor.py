@@ -8,16 +8,14 @@ would spread unevenly and each would wake every worker. Hence two rules, both fr
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 
 from supervisor.ipc.scoreboard import ABSENT, Row
 from supervisor.protocols.site import in_ticks
 from supervisor.system.descriptors import EXHAUSTED
+from supervisor.system.log import logger
 from supervisor.worker.connections.intake import Intake, Source
-
-logger = logging.getLogger("supervisor")
 
 _BATCH = 64
 _WATCHERS = 2

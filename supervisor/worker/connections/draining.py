@@ -1,7 +1,6 @@
 """Lets a worker's work in progress end, when it retires or the server stops."""
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 
@@ -9,10 +8,9 @@ from supervisor.ipc.messages import Drain
 from supervisor.ipc.scoreboard import Row
 from supervisor.protocols.site import TICK, OpenConnection, Site
 from supervisor.protocols.websocket.connection import WebSocketConnection
+from supervisor.system.log import logger
 from supervisor.worker.connections.handoff import Handoff
 from supervisor.worker.connections.intake import Intake
-
-logger = logging.getLogger("supervisor")
 
 _SHORTEST_WAIT = 0.002
 _WEBSOCKET_SPACING = 0.1

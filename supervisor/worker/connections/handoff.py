@@ -1,6 +1,5 @@
 """Gives connections to other workers between two requests, and takes theirs."""
 
-import logging
 import marshal
 import socket
 import time
@@ -13,8 +12,7 @@ from supervisor.protocols.http1.connection import HttpConnection, Snapshot
 from supervisor.protocols.site import OpenConnection
 from supervisor.settings import Settings
 from supervisor.system import descriptors, shared_memory
-
-logger = logging.getLogger("supervisor")
+from supervisor.system.log import logger
 
 _WEIGHT_IN_QUEUE = 1024  # Linux counts about this many bytes for each small datagram in a queue.
 

@@ -1,14 +1,12 @@
 """Asks --ready-path of this worker's own app, over a real connection that nobody else can reach."""
 
 import asyncio
-import logging
 import socket
 import time
 
 from supervisor.settings import Settings, StartupError
+from supervisor.system.log import logger
 from supervisor.worker.connections.intake import Intake
-
-logger = logging.getLogger("supervisor")
 
 _RETRY_DELAY = 0.1
 _HURRIED_WAIT = 1.0

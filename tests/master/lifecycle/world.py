@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.machine import Lifecycle
 from supervisor.master.lifecycle.records import TEMPLATE, WORKER, Role
-from supervisor.offload.in_master.pool import OFFLOAD, FailJobs, OffloadPolicy, WarnOfDrain
+from supervisor.offload.in_master.pool import OFFLOAD, FailJobs, OffloadPolicy
+from supervisor.offload.messages import WindDown
 from supervisor.settings import Settings
 
 
@@ -87,7 +88,7 @@ class World:
                     assert len(successors) == 2, "a serving worker retires only once its successor serves"
                 assert deadline <= process.deadline
                 process.state, process.deadline = "draining", deadline
-            case WarnOfDrain():
+            case actions.Tell(_, WindDown()):
                 assert process.role is OFFLOAD
                 assert all(each.release != process.release for each in self.workers("serving"))
             case FailJobs(release):

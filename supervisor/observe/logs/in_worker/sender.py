@@ -17,10 +17,9 @@ from supervisor.observe.logs.messages import Access, Log
 from supervisor.protocols.exchange import Exchange
 from supervisor.protocols.site import Site
 from supervisor.settings import Settings
+from supervisor.system.log import logger
 from supervisor.worker.half import WorkerHalf
 from supervisor.worker.process import AppProcess
-
-logger = logging.getLogger("supervisor")
 
 _MAX_BACKLOG = 4 * 1024 * 1024
 _MAX_FROM_THREADS = 4096

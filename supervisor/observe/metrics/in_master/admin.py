@@ -1,7 +1,6 @@
 """--admin: read-only health and metrics, answered by the master over the same HTTP code as the app's."""
 
 import asyncio
-import logging
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -21,6 +20,7 @@ from supervisor.protocols.http1.connection import HttpConnection
 from supervisor.protocols.http1.head import HeadParser
 from supervisor.protocols.site import TICK, Site
 from supervisor.settings import Settings
+from supervisor.system.log import logger
 
 _MAX_CONNECTIONS = 128
 _TEXT = "text/plain; charset=utf-8"
@@ -47,7 +47,7 @@ class AdminServer(MasterHalf):
 
     def perform(self, action: Action, child: ChildProcess | None) -> None:
         if isinstance(action, Started):
-            logging.getLogger("supervisor").info("Health and metrics are on %s", ", ".join(self._addresses))
+            logger.info("Health and metrics are on %s", ", ".join(self._addresses))
 
     def add_status(self, status: dict[str, Any]) -> None:
         status["admin_addresses"] = self._addresses

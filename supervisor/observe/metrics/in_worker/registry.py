@@ -1,15 +1,13 @@
 """Reads the app's own prometheus_client metrics, for the master to merge with those of the other workers."""
 
-import logging
 import sys
 import threading
 from contextlib import suppress
 
 from supervisor.observe.metrics.messages import AppMetrics, AskMetrics, Family
+from supervisor.system.log import logger
 from supervisor.worker.half import WorkerHalf
 from supervisor.worker.process import AppProcess
-
-logger = logging.getLogger("supervisor")
 
 _MAX_SAMPLES = 50_000
 
