@@ -1,6 +1,5 @@
 """Reads the config file and the env file. Their libraries load only when there is such a file."""
 
-import io
 import os
 import re
 import stat
@@ -118,11 +117,10 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def read_env_file(path: Path, environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that it adds to `environment`."""
-    from dotenv.parser import parse_stream
-    from dotenv.variables import parse_variables
+    from supervisor.settings.dotenv_internals import expand, statements
 
     found: dict[str, str] = {}
-    for key, value, (source, line), is_broken in parse_stream(io.StringIO(read_text(path, "env file"))):
+    for key, value, source, line, is_broken in statements(read_text(path, "env file")):
         # The library would skip a bad line, and the release would start with a variable missing.
         if is_broken or "\0" in source or (key and (value is None or not re.fullmatch(r"[\w.:/-]+", key))):
             line += source[: len(source) - len(source.lstrip())].count("\n")
@@ -130,7 +128,6 @@ def read_env_file(path: Path, environment: Mapping[str, str]) -> dict[str, str]:
         if key and value is not None and key not in environment:
             # Single quotes keep a password with ${ in it as it is, as they do in a shell.
             if not source.partition("=")[2].lstrip().startswith("'"):
-                known = {**found, **environment}
-                value = "".join(part.resolve(known) for part in parse_variables(value))
+                value = expand(value, {**found, **environment})
             found[key] = value
     return found
