@@ -30,7 +30,7 @@ _BRIDGE = "supervisor.wsgi"
 def from_wsgi(wsgi_app: WsgiApp, settings: Settings) -> App:
     def in_thread(environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         bridge = environ["asgi.scope"].pop(_BRIDGE)
-        _complete(environ)
+        _complete(environ, bridge)
         return _Response(wsgi_app, environ, start_response, bridge)
 
     adapted = cast(App, WSGIMiddleware(cast(Any, in_thread), workers=settings.wsgi_threads))
@@ -58,7 +58,7 @@ def from_wsgi(wsgi_app: WsgiApp, settings: Settings) -> App:
     return app
 
 
-def _complete(environ: Environ) -> None:
+def _complete(environ: Environ, bridge: "_Bridge") -> None:
     scope = environ["asgi.scope"]
     target = scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]
     # From the bytes, since the decoded path has lost those that are not UTF-8.
@@ -70,22 +70,24 @@ def _complete(environ: Environ) -> None:
     environ["RAW_URI"] = target.decode("latin-1")
     environ.setdefault("REMOTE_ADDR", "")
     environ["wsgi.errors"] = sys.stderr
-    environ["wsgi.input"] = io.BufferedReader(_Input(environ["wsgi.input"]))
+    environ["wsgi.input"] = io.BufferedReader(_Input(environ["wsgi.input"], bridge))
     environ["wsgi.input_terminated"] = True  # Or Flask takes a chunked body for an empty one.
 
 
 class _Input(io.RawIOBase):
     """Makes a whole file object of a2wsgi's body, which has only some of the methods."""
 
-    def __init__(self, body: Any) -> None:
+    def __init__(self, body: Any, bridge: "_Bridge") -> None:
         self._body = body
+        self._bridge = bridge
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         # Only what has arrived: a larger read would wait for the client to send that much.
-        data = self._body.read(min(len(buffer), len(self._body.buffer) or 1))
+        data = self._body.read(min(len(buffer), self._bridge.unread or 1))
+        self._bridge.unread -= len(data)
         buffer[: len(data)] = data
         return len(data)
 
@@ -96,6 +98,7 @@ class _Bridge:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.route = request_name(scope["method"].encode(), scope["raw_path"])
         self.silent_since = math.inf
+        self.unread = 0
         self.failure: Exception | None = None
         self._receive = receive
         self._send = send
@@ -109,6 +112,7 @@ class _Bridge:
         if message["type"] == "http.disconnect":
             # a2wsgi would report the end of the body, and the app would take a part for the whole.
             raise ClientDisconnected("the client left before the end of the request body")
+        self.unread += len(message.get("body", b""))
         return message
 
     async def send(self, message: Message) -> None:
