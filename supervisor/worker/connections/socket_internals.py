@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-IS_AS_KNOWN = hasattr(socket.socket, "_accept") and socket.socket.__slots__[1:] == ["_io_refs", "_closed"]
+_SLOTS = {*getattr(socket.socket, "__slots__", ())} - {"__weakref__"}
+IS_AS_KNOWN = hasattr(socket.socket, "_accept") and {"_io_refs", "_closed"} == _SLOTS
 
 
 class _Accepted(socket.socket):
