@@ -10,10 +10,10 @@ set_running_loop = asyncio._set_running_loop
 
 
 def contexts_of(task: asyncio.Task[Any] | None) -> list[Context]:
-    """From Python 3.12, `Task.get_context()` tells. Before it, the context is among the task's referents."""
+    """Before Python 3.12 only its referents tell: its own context comes first, then that of a waiter."""
     if get_context := getattr(task, "get_context", None):
         return [get_context()]
-    return [each for each in gc.get_referents(task) if isinstance(each, Context)]
+    return [each for each in gc.get_referents(task) if isinstance(each, Context)][:1]
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
