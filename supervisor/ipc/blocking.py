@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from supervisor.ipc.framing import DescriptorNames, FrameReader, Message, encode_frame
+from supervisor.ipc.framing import DescriptorNames, FrameError, FrameReader, Message, encode_frame
 from supervisor.system.descriptors import MOST_IN_A_MESSAGE
 
 
@@ -42,6 +42,8 @@ class BlockingChannel:
 
     def take_descriptors(self) -> dict[str, int]:
         """The descriptors that came with the last message. The caller now owns them."""
+        if len(self._names) != len(self._descriptors):
+            raise FrameError(f"{len(self._descriptors)} descriptors came for {len(self._names)} names")
         named = dict(zip(self._names, self._descriptors, strict=True))
         self._names, self._descriptors = [], []
         return named

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -18,12 +19,13 @@ _STACK_POLLS = 30
 
 
 class ChildProcess:
-    def __init__(self, child: int, role: Role, slot: int | None, load: Load, channel: Channel) -> None:
+    def __init__(
+        self, child: int, role: Role, slot: int | None, load: Load, connect: Callable[[], Channel]
+    ) -> None:
         self.id = child
         self.role = role
         self.slot = slot
         self.release, self.settings = load.release, load.settings
-        self.channel = channel
         self.pid: int | None = None
         """A forked child's is known only once it has greeted."""
         self.row: int | None = None
@@ -35,6 +37,7 @@ class ChildProcess:
         os.set_blocking(stack_writer, False)
         self.far_ends = {"stack pipe": stack_writer}
         """The descriptors that are the child's, until they are sent to it."""
+        self.channel = connect()  # This comes last, so that nothing is left on the loop if the pipe fails.
 
     def close_far_ends(self) -> None:
         while self.far_ends:

@@ -122,10 +122,10 @@ class Children:
     def _add(
         self, child: int, role: Role, slot: int | None, release: int, sock: socket.socket
     ) -> ChildProcess:
-        channel = Channel(self._loop, sock, lambda: self._on_close(process))
-        process = ChildProcess(child, role, slot, self._releases.pin(release).load, channel)
+        connect = partial(Channel, self._loop, sock, lambda: self._on_close(process))
+        process: ChildProcess = ChildProcess(child, role, slot, self._releases.pin(release).load, connect)
         self.processes[child] = process
-        channel.listen(messages.FromChild, partial(self._on_message, process))
+        process.channel.listen(messages.FromChild, partial(self._on_message, process))
         for half in self._halves:
             half.on_child(process)
         return process
@@ -185,8 +185,9 @@ class Children:
 
     def _on_message(self, process: ChildProcess, message: object) -> None:
         match message:
-            case messages.Wake(row) if (other := self.by_row.get(row)) and other.is_promoted:
-                if not other.channel.backlog:  # For a worker that is not reading, these would only pile up.
+            case messages.Wake(row) if (other := self.by_row.get(row)) and other.role is WORKER:
+                # For a worker that is not reading, these would only pile up.
+                if other.is_promoted and not other.channel.backlog:
                     other.channel.send_now(message)
             case messages.Hello():
                 self._greet(process, message)

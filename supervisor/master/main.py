@@ -87,7 +87,7 @@ class Master:
             if problem := capacity.why_too_many(worker_count(configuration.settings)[0]):
                 raise StartupError(problem)
             self._releases.stage(configuration)
-        # Any error counts, since a library that is first needed now may have gone with an old release.
+        # Any error counts: reading a file may import a library from a folder that a deploy has deleted.
         except Exception as error:
             return self._refuse_reload(error)
         if changed:
@@ -104,7 +104,7 @@ class Master:
         self.reports.last_reload_error = text
         self._systemd.note_refused_reload()
         for half in self.halves:
-            half.perform(actions.ReloadEnded(False, text), None)
+            _contained(half.perform, actions.ReloadEnded(False, text), None)
         return text
 
     def _adopt(self, settings: Settings) -> None:
@@ -118,7 +118,7 @@ class Master:
     def _sample(self) -> None:
         self.loop.call_later(monitor.INTERVAL, self._sample)
         self.handle(events.Sampled(self._monitor.sample()))
-        # A request may wait on a moved connection, so it gets the time that replacing a hung worker takes.
+        # A connection in the handoff queue may hold a request, so it is kept until a hung worker is replaced.
         self.children.tidy(self.settings.hang_timeout + self.settings.startup_timeout)
 
     def handle(self, event: events.LifecycleEvent) -> None:

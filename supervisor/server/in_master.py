@@ -42,8 +42,8 @@ def _channel(descriptor: int, expected: object) -> BlockingChannel:
 
 class Embedding(MasterHalf):
     def __init__(self, descriptor: int) -> None:
-        self._link = _channel(descriptor, hosting.Launch)
-        self.launch: hosting.Launch = self._link.receive()
+        self._blocking = _channel(descriptor, hosting.Launch)
+        self.launch: hosting.Launch = self._blocking.receive()
         self._fork_server = (
             None if self.launch.fork_server is None else _channel(self.launch.fork_server, Hello)
         )
@@ -58,7 +58,7 @@ class Embedding(MasterHalf):
         self._fleet = master.lifecycle.fleet
         self._announcer = master.announcer
         self._report = master.handle
-        self._channel = Channel(master.loop, self._link.socket, self._abandon)
+        self._channel = Channel(master.loop, self._blocking.socket, self._abandon)
         self._channel.listen(hosting.Halt, lambda order: self._report(events.StopAsked(order.at_once)))
         self._channel.on_drained = self._tell_of_dropped
         control = master.control_file
@@ -134,4 +134,4 @@ class Embedding(MasterHalf):
         if self._channel:
             self._channel.send_now(message)
         else:
-            self._link.send(message)
+            self._blocking.send(message)

@@ -10,6 +10,9 @@ class WorkerHalf:
     It is made before the app is imported, and may then listen on the channel and take its descriptors.
     """
 
+    task_name: str | None = None
+    """Tasks of this name are spared when the app's are cancelled, and are left for `close` to end."""
+
     def on_app_setup(self) -> None:
         """Called after the app's import, and again after its lifespan start-up."""
 

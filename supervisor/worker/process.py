@@ -27,7 +27,7 @@ _LEFTOVER_WAIT = 1.0
 
 
 class AppProcess:
-    def __init__(self, link: BlockingChannel, load: Load, assignment: Assign) -> None:
+    def __init__(self, channel: BlockingChannel, load: Load, assignment: Assign) -> None:
         self.loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
         self.load, self.settings, self.assignment = load, load.settings, assignment
         self.name = f"{assignment.role} {assignment.slot}"
@@ -36,13 +36,13 @@ class AppProcess:
         self.drain_deadline = 0.0
         set_title(f"supervisor: {self.name} {self.settings.app}")
 
-        self.descriptors = link.take_descriptors()
+        self.descriptors = channel.take_descriptors()
         """What the master has sent, by name. Whoever removes one owns it."""
         self.row = Row(Scoreboard(board := self.descriptors.pop("scoreboard")), assignment.row)
         os.close(board)
-        self._held = [link.socket]
+        self._held = [channel.socket]
         # With the master gone there is nobody to serve for. Linux has sent a kill already.
-        self.channel = Channel(self.loop, link.socket, lambda: os._exit(1))
+        self.channel = Channel(self.loop, channel.socket, lambda: os._exit(1))
         self.channel.listen(Serve, self._on_serve)
         self.channel.listen(Drain, self._on_drain)
         os.register_at_fork(after_in_child=self._disown)
@@ -165,7 +165,8 @@ class AppProcess:
     async def _cancel_leftovers(self) -> None:
         # The server's own tasks go on, since the app's may need them to give up what they hold.
         others = asyncio.all_tasks() - {asyncio.current_task()}
-        if leftovers := [task for task in others if not task.get_name().startswith("supervisor ")]:
+        spared = {half.task_name for half in self.halves}
+        if leftovers := [task for task in others if task.get_name() not in spared]:
             for task in leftovers:
                 task.cancel()
             await asyncio.wait(leftovers, timeout=_LEFTOVER_WAIT)

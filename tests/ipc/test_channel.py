@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import random
 import socket
 import tracemalloc
@@ -11,8 +12,10 @@ import msgspec
 import pytest
 
 from supervisor.ipc import framing
+from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.channel import Channel
 from supervisor.observe.logs.messages import Log
+from supervisor.system.descriptors import close_all
 
 
 @pytest.fixture
@@ -100,13 +103,9 @@ class Rig:
         self.events = asyncio.Queue()
         self.handle = self.events.put_nowait
         self.channel = Channel(
-            asyncio.get_running_loop(),
-            near,
-            Note,
-            lambda message: self.handle(message),
-            lambda: self.events.put_nowait("closed"),
-            **options,
+            asyncio.get_running_loop(), near, lambda: self.events.put_nowait("closed"), **options
         )
+        self.channel.listen(Note, lambda message: self.handle(message))
         self.channel.on_drained = lambda: self.events.put_nowait("drained")
 
     def tell(self, *messages):
@@ -341,3 +340,37 @@ async def test_a_peer_that_is_not_ours_is_cut_off_for_a_mistake_without_a_log(ma
     rig.peer.sendall(stream)
     assert await rig.events.get() == "closed"
     assert (rig.peer.recv(1), caplog.text) == (b"", "")
+
+
+class Other(framing.Message):
+    pass
+
+
+async def test_each_handler_hears_the_types_that_it_listens_for_in_the_order_of_listening():
+    near, far = socket.socketpair()
+    sender, receiver = (Channel(asyncio.get_running_loop(), each, lambda: None) for each in (near, far))
+    heard = asyncio.Queue()
+    receiver.listen(Log | Other, lambda message: heard.put_nowait(("both", message)))
+    receiver.listen(Other, lambda message: heard.put_nowait(("one", message)))
+    for message in (Other(), Log("a")):
+        sender.send(message)
+    assert [await heard.get() for _ in range(3)] == [("both", Other()), ("one", Other()), ("both", Log("a"))]
+    sender.close()
+    receiver.close()
+
+
+async def test_descriptors_arrive_by_name_with_their_own_message():
+    near, far = socket.socketpair()
+    sender, receiver = Channel(asyncio.get_running_loop(), near, lambda: None), BlockingChannel(far, Log)
+    with far, open(os.devnull) as nothing, open(__file__) as source:
+        sent = {"nothing": nothing.fileno(), "source": source.fileno()}
+        sender.send(Log("plain"))
+        sender.send_descriptors(Log("loaded"), sent)
+        assert (receiver.receive(), receiver.take_descriptors()) == (Log("plain"), {})
+        assert receiver.receive() == Log("loaded")
+        arrived = receiver.take_descriptors()
+        assert {
+            name: os.path.sameopenfile(each, sent[name]) for name, each in arrived.items()
+        } == dict.fromkeys(sent, True)
+        close_all(list(arrived.values()))
+    sender.close()

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from supervisor.ipc.messages import Stall
+from supervisor.observe.stalls.messages import Stall
 from supervisor.offload.in_master.learning import RouteLearner
 
 RULE = "GET /{id}"

@@ -145,3 +145,18 @@ def test_p9_after_a_full_disk_every_log_line_is_whole_or_counted(project):
     records = [json.loads(line) for line in log.read_text().splitlines()]
     dropped = [int(re.match(r"\d+", each["message"])[0]) for each in records if "message" in each]
     assert sum(dropped) + len(records) - len(dropped) == 2001
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it lowers the limit of another process")
+def test_p9_a_master_with_room_for_a_channel_but_no_pipe_says_so_and_recovers(project):
+    server = project.serve(workers=1)
+    master, [worker] = server.status().pid, server.workers()
+    before = resource.prlimit(master, resource.RLIMIT_NOFILE)
+    taken = {int(each) for each in os.listdir(f"/proc/{master}/fd")}
+    # The worker's exit frees its channel and its pipe, and the next one needs two of each.
+    resource.prlimit(master, resource.RLIMIT_NOFILE, (min(set(range(len(taken) + 1)) - taken) + 1, before[1]))
+    os.kill(worker.pid, signal.SIGKILL)
+    wait_until(lambda: server.log.count("the process could not be started") >= 3)
+    resource.prlimit(master, resource.RLIMIT_NOFILE, before)
+    assert server.request()[0] == 200
+    assert "Traceback" not in server.log

@@ -230,3 +230,16 @@ def test_a_new_hash_key_never_displaces_known_users(clock):
 def test_bad_options_are_refused_at_once(options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         guarded(**options)
+
+
+async def test_the_background_task_starts_with_a_user_and_not_with_a_look_at_the_switch():
+    async def task_names():
+        return [task.get_name() for task in asyncio.all_tasks()]
+
+    async def is_running():
+        loop = recent_users.recent_users().link.loop
+        return "admission" in await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(task_names(), loop))
+
+    assert (throttle.overload_switch(), await is_running()) == ("auto", False)
+    await throttle.remember("ada")
+    assert await is_running()

@@ -4,12 +4,15 @@ from urllib.parse import unquote
 
 from supervisor.cluster.in_worker.current import install
 from supervisor.cluster.in_worker.link import Link
+from supervisor.cluster.in_worker.loops import BACKEND_TASK
 from supervisor.cluster.redis_config import redis_config
 from supervisor.worker.half import WorkerHalf
 from supervisor.worker.process import AppProcess
 
 
 class Attachment(Link, WorkerHalf):
+    task_name = BACKEND_TASK
+
     def __init__(self, process: AppProcess) -> None:
         super().__init__(process.loop, process.channel)
         self.role, self.slot, self.release = (

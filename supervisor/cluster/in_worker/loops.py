@@ -8,7 +8,7 @@ from typing import Any
 from supervisor.system.asyncio_internals import running_loop
 
 BACKEND_TASK = "supervisor cluster"
-"""The name of the Redis back end's tasks. A worker that ends spares those named "supervisor ..."."""
+"""The name of each task of the Redis back end, which must outlive the app's to give up their locks."""
 
 
 def run_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:

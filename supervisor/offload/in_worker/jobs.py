@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from supervisor.offload.errors import Crashed, OffloadError, PoolFull
-from supervisor.offload.in_worker.link import JobLink, LinkClosed, Payload, open_payload
+from supervisor.offload.in_worker.job_link import JobLink, LinkClosed, Payload, open_payload
 from supervisor.offload.in_worker.pickling import Packing, Raised
 from supervisor.offload.job_queue import JobQueue
 from supervisor.system import descriptors, shared_memory

@@ -12,8 +12,8 @@ from typing import Any
 
 from supervisor.ipc.messages import Drain
 from supervisor.offload.in_worker import calls
+from supervisor.offload.in_worker.job_link import JobLink, LinkClosed
 from supervisor.offload.in_worker.jobs import Call, Ending, RequestJob
-from supervisor.offload.in_worker.link import JobLink, LinkClosed
 from supervisor.offload.in_worker.pickling import Packing, Raised, unpack
 from supervisor.offload.in_worker.running import FunctionRunner, RelayedRequest, unless_abandoned
 from supervisor.offload.job_queue import JobQueue

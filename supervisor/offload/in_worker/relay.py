@@ -8,8 +8,8 @@ from http import HTTPStatus
 
 from supervisor.offload.errors import PoolFull
 from supervisor.offload.in_worker import calls
+from supervisor.offload.in_worker.job_link import JobLink, LinkClosed
 from supervisor.offload.in_worker.jobs import PoolClient, RequestJob, crashed, outcome_of
-from supervisor.offload.in_worker.link import JobLink, LinkClosed
 from supervisor.offload.job_queue import JobQueue
 from supervisor.offload.messages import Learned, learns_routes
 from supervisor.protocols.asgi import App, Receive, Scope, Send

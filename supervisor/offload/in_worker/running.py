@@ -8,8 +8,8 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
+from supervisor.offload.in_worker.job_link import JobLink, LinkClosed
 from supervisor.offload.in_worker.jobs import Call, RequestJob
-from supervisor.offload.in_worker.link import JobLink, LinkClosed
 from supervisor.protocols.asgi import App, ClientDisconnected, Message
 from supervisor.system.asyncio_internals import set_running_loop
 

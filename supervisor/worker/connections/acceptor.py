@@ -138,7 +138,7 @@ class Acceptor:
                 self._call_for_help(loads)
 
     def _part_of(self, waiting: int, loads: list[int]) -> int:
-        """Moved connections have clients that wait. Taking turns over each would cost them a wake-up each."""
+        """This worker's whole share of the moved connections. One at a time would delay their clients."""
         present = [load for load in loads if load != ABSENT]
         held = self._row.connections
         return (waiting + held + sum(present)) // (len(present) + 1) - held

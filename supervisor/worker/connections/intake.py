@@ -36,7 +36,7 @@ class Source(NamedTuple):
     take: Callable[[], None]
     """Takes one connection. Raises BlockingIOError if none waits."""
     waiting: Callable[[], int] | None = None
-    """For connections that are known to stay: about how many there are to take."""
+    """Tells about how many wait. Only the handoff queue has this, since a worker takes its share at once."""
 
 
 class Intake:
@@ -61,7 +61,7 @@ class Intake:
         return True
 
     def adopt_own(self, sock: socket.socket) -> None:
-        """Serve plain HTTP to this process itself, as if it had passed whatever others must pass first."""
+        """Serve plain HTTP to this process itself, with no TLS handshake or PROXY header."""
         here = ("127.0.0.1", 0)
         connection = HttpConnection(self._site, sock, self._parser, here, here)
         connection.tls = self._enabled.tls.blank_description if self._enabled.tls else None

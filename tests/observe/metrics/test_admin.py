@@ -188,3 +188,12 @@ def test_odd_metrics_of_the_app_cost_no_worker(project, watched):
     server, admin = watched()
     wait_until(lambda: ("g", "caf\\udce9", "0") in admin.metrics())
     assert server.status().restarts == 0
+
+
+def test_a_release_that_fails_to_import_adds_nothing_to_the_apps_metrics(project, watched):
+    project.write("v1", on_import=APP_METRICS + "order()")
+    server, admin = watched(workers=1)
+    project.write("v2", on_import=APP_METRICS + "order()\nraise ValueError")
+    assert server.command("reload", check=False).returncode == 1
+    server.wait_settled(1)
+    assert wait_until(lambda: admin.metrics().get(("order_size_count",))) == 1

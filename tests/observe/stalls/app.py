@@ -32,23 +32,10 @@ def compute():
     wait_for_the_test()
     # A builtin keeps the GIL for the whole of its call. The sizes suit slow machines and quick ones.
     for millions in itertools.cycle([1, 2, 4, 16]):
-        began, computed = time.monotonic(), time.thread_time()
         sum(range(millions * 1_000_000))
-        if time.thread_time() - computed < 0.6 * (time.monotonic() - began):
-            note("starved")
         time.sleep(0.05)
         if Path("stop").exists():
             return
-
-
-async def starved_thread():
-    await asyncio.to_thread(get_no_core)
-
-
-def get_no_core():
-    wait_for_the_test()
-    hold_the_gil(0.3)
-    time.sleep(0.1)
 
 
 def wait_for_the_test():

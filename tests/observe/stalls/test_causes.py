@@ -1,13 +1,15 @@
 """A stall that is not the fault of a route's own code has its own cause and cure, and moves no route."""
 
+import os
 import re
+import subprocess
+import sys
 
+import psutil
 import pytest
 
 from tests.support.clients import begin
 from tests.support.server import ROOT, wait_until
-
-KNOWN_FAULT = "a thread is noticed only if it has a core for half of the stall"
 
 
 @pytest.fixture
@@ -70,19 +72,29 @@ def test_a_collection_or_an_import_is_named_and_its_route_stays(server, path, pl
 def test_a_thread_that_holds_the_gil_is_named_and_its_route_stays(server, project):
     place = r"shop.py:\d+ in compute"
     connection = start_thread(server, project, "/thread")
-    wait_until(lambda: has_stalled_enough_to_move(server, place) or len(project.notes("starved")) >= 8)
+    wait_until(lambda: has_stalled_enough_to_move(server, place))
     project.gate("stop").touch()
     assert connection.getresponse().status == 200
     assert learned_routes(server) == ["GET /code"]
-    if not offenders(server, place):
-        pytest.xfail(f"the machine is overloaded, and {KNOWN_FAULT}")
     report = server.wait_for_log(rf"blocked for \d+ ms by a thread that held the GIL at \S+/{place}\. (.*)\n")
     assert report[1] == "Cure: --offload with its route, or offload.run() around that call"
     assert {each.route for each in offenders(server, place)} == {None}
 
 
-@pytest.mark.xfail(strict=True, reason=KNOWN_FAULT)
-def test_a_thread_that_holds_the_gil_with_little_of_a_core_is_named_too(server, project):
-    assert start_thread(server, project, "/starved_thread").getresponse().status == 200
-    learned_routes(server)
-    assert "by a thread that held the GIL" in server.log
+def test_a_thread_that_holds_the_gil_with_a_third_of_a_core_is_named_too(server, project):
+    connection = start_thread(server, project, "/thread")
+    worker = psutil.Process(server.workers()[0].pid)
+    core = max(os.sched_getaffinity(0))
+    spin = [sys.executable, "-c", "import time\nwhile time.process_time() < 20: pass"]
+    rivals = [subprocess.Popen(spin) for _ in range(2)]
+    try:
+        for each in (*(rival.pid for rival in rivals), *(thread.id for thread in worker.threads())):
+            os.sched_setaffinity(each, {core})
+        before = server.status().stall_count
+        wait_until(lambda: sum(each.count for each in offenders(server, "in compute")) >= before + 3)
+    finally:
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+        project.gate("stop").touch()
+    assert connection.getresponse().status == 200

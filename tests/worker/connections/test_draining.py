@@ -129,3 +129,17 @@ def test_a_stop_during_a_slow_import_does_not_wait_for_it(project):
     project.wait_for("importing")
     assert server.stop() == 0
     assert "WARNING" not in server.log
+
+
+def test_a_task_that_the_app_leaves_is_cancelled_whatever_its_name(project):
+    poll = """
+    async def poll():
+        try:
+            await asyncio.sleep(600)
+        finally:
+            await asyncio.sleep(0)
+            note("cancelled")
+    """
+    project.write("v1", on_import=poll, startup="asyncio.create_task(poll(), name='supervisor poll')")
+    project.serve(workers=1).command("stop")
+    assert len(project.notes("cancelled")) == 1

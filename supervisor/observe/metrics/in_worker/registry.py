@@ -26,7 +26,7 @@ class MetricsReader(WorkerHalf):
         else:
             self._report([], None)
 
-    def on_exit(self) -> None:
+    async def close(self) -> None:
         self._report(*_read())
         self._is_final = True  # A thread may still come back with an older reading.
 

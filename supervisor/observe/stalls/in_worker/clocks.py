@@ -11,6 +11,7 @@ from typing import NamedTuple
 class Spent(NamedTuple):
     """Running totals, in seconds."""
 
+    by_the_loop: float
     by_other_threads: float
     waiting_for_a_core: float
     collecting_garbage: float
@@ -38,11 +39,10 @@ class Clocks:
             self._collecting += time.monotonic() - self._collection_began
 
     def read(self) -> Spent:
-        others = (
-            0.0 if self._loop_clock is None else time.process_time() - time.clock_gettime(self._loop_clock)
-        )
+        total = time.process_time()
+        own = total if self._loop_clock is None else time.clock_gettime(self._loop_clock)
         waiting = 0.0 if self._schedstat is None else int(os.pread(self._schedstat, 128, 0).split()[1]) / 1e9
-        return Spent(others, waiting, self._collecting)
+        return Spent(own, total - own, waiting, self._collecting)
 
     def busiest_thread(self) -> int | None:
         """The ident of the thread, other than the loop's, that has computed most since the last call."""

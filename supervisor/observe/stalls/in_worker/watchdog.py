@@ -112,10 +112,10 @@ class Watchdog(WorkerHalf):
         place = self._place(frame) if frame and may_be_stalled else None
         before, self._spent = self._spent, self._clocks.read()
         gap = now - previous
-        if (
-            gap - self._period >= self._threshold
-            and self._spent.by_other_threads - before.by_other_threads > gap / 2
-        ):
+        others = self._spent.by_other_threads - before.by_other_threads
+        # On a busy machine a thread may hold the GIL throughout, and yet have a core for little of the time.
+        enough = min(gap / 2, max(gap / 10, 2 * (self._spent.by_the_loop - before.by_the_loop)))
+        if gap - self._period >= self._threshold and others > enough:
             if busy := frames.get(self._clocks.busiest_thread() or 0):
                 self._call_in_loop(
                     self._report, Stall(gap - self._period / 2, self._place(busy), cause="thread")

@@ -39,6 +39,7 @@ def overload_switch() -> Switch:
 async def remember(token: str | bytes | int) -> None:
     """Make a user known whose token is not issued by Set-Cookie. Give it as `Admission` will find it."""
     users = recent_users()
+    users.keep_current()
     await users.confirm(users.touch(tokens.as_bytes(token)))
 
 
