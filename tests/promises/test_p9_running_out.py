@@ -16,7 +16,7 @@ import pytest
 from tests.support.clients import begin
 from tests.support.commands import error_of
 from tests.support.namespaces import command_for_any_user
-from tests.support.server import wait_until
+from tests.support.server import ROOT, wait_until
 from tests.support.wire import Wire, request
 
 USER = 54321
@@ -147,16 +147,24 @@ def test_p9_after_a_full_disk_every_log_line_is_whole_or_counted(project):
     assert sum(dropped) + len(records) - len(dropped) == 2001
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it lowers the limit of another process")
-def test_p9_a_master_with_room_for_a_channel_but_no_pipe_says_so_and_recovers(project):
-    server = project.serve(workers=1)
-    master, [worker] = server.status().pid, server.workers()
-    before = resource.prlimit(master, resource.RLIMIT_NOFILE)
-    taken = {int(each) for each in os.listdir(f"/proc/{master}/fd")}
-    # The worker's exit frees its channel and its pipe, and the next one needs two of each.
-    resource.prlimit(master, resource.RLIMIT_NOFILE, (min(set(range(len(taken) + 1)) - taken) + 1, before[1]))
-    os.kill(worker.pid, signal.SIGKILL)
-    wait_until(lambda: server.log.count("the process could not be started") >= 3)
-    resource.prlimit(master, resource.RLIMIT_NOFILE, before)
+NO_PIPES = """
+import errno, os
+pipe = os.pipe
+def short_of_descriptors():
+    if os.path.exists({flag!r}):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+    return pipe()
+os.pipe = short_of_descriptors
+"""
+
+
+def test_p9_a_master_with_room_for_a_channel_but_no_pipe_says_so_and_recovers(project, folder):
+    (folder / "site").mkdir()
+    (folder / "site/sitecustomize.py").write_text(NO_PIPES.format(flag=str(flag := folder / "full")))
+    server = project.serve(workers=1, env={"PYTHONPATH": f"{ROOT}:{folder}/site"})
+    flag.touch()
+    os.kill(server.workers()[0].pid, signal.SIGKILL)
+    wait_until(lambda: server.log.count("could not be started: [Errno 24]") >= 3)
+    flag.unlink()
     assert server.request()[0] == 200
     assert "Traceback" not in server.log

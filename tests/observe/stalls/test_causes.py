@@ -86,7 +86,8 @@ def test_a_thread_that_holds_the_gil_with_a_third_of_a_core_is_named_too(server,
     worker = psutil.Process(server.workers()[0].pid)
     core = max(os.sched_getaffinity(0))
     spin = [sys.executable, "-c", "import time\nwhile time.process_time() < 20: pass"]
-    rivals = [subprocess.Popen(spin) for _ in range(2)]
+    # Linux may share a core among sessions first, so each rival has its own, as the worker does.
+    rivals = [subprocess.Popen(spin, start_new_session=True) for _ in range(2)]
     try:
         for each in (*(rival.pid for rival in rivals), *(thread.id for thread in worker.threads())):
             os.sched_setaffinity(each, {core})
