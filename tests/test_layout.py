@@ -57,10 +57,11 @@ def test_importing_starts_nothing_and_leaves_the_environment_alone():
     [
         ("from supervisor import cluster, offload, server, throttle", ["in_worker", "in_master", "asyncio"]),
         ("import supervisor.cli.control", ["in_worker", "in_master", "asyncio"]),
+        ("import supervisor.cli.run, supervisor.assembly.startup", ["asyncio", "psutil"]),
         ("import supervisor.assembly.master", ["in_worker", "supervisor.worker", "supervisor.protocols"]),
         ("import supervisor.assembly.children", ["in_master", "supervisor.master"]),
     ],
-    ids=["public API", "commands", "master", "template"],
+    ids=["public API", "commands", "before the first template", "master", "template"],
 )
 def test_each_process_loads_only_its_own_side(code, unwanted):
     assert [module for module in loaded_by(code) if any(part in module for part in unwanted)] == []

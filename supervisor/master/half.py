@@ -1,12 +1,16 @@
 """Where a feature meets the master."""
 
-from typing import Any
+from __future__ import annotations
 
-from supervisor.ipc.channel import Channel
-from supervisor.ipc.status import WorkerStatus
-from supervisor.master.child import ChildProcess
-from supervisor.master.lifecycle.actions import Action
-from supervisor.master.lifecycle.events import LifecycleEvent
+from typing import TYPE_CHECKING, Any
+
+# The logs need this file before the first template starts, and these would delay that.
+if TYPE_CHECKING:
+    from supervisor.ipc.channel import Channel
+    from supervisor.ipc.status import WorkerStatus
+    from supervisor.master.child import ChildProcess
+    from supervisor.master.lifecycle.actions import Action
+    from supervisor.master.lifecycle.events import LifecycleEvent
 
 
 class MasterHalf:

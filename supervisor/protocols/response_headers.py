@@ -57,6 +57,8 @@ class ResponseRules:
             try:
                 checked_value, field, meaning = _last_checked[name]
             except (KeyError, TypeError, ValueError):  # A mutable buffer has no hash.
+                if len(_last_checked) >= _CACHED_NAMES:
+                    _last_checked.clear()
                 checked_value, field, meaning = _check(name, value)
             if value is not checked_value and value != checked_value:
                 _, field, meaning = _check(name, value)
@@ -86,11 +88,13 @@ def _check(name: bytes, value: bytes) -> _Checked:
     lower, line_start = _check_name(name)
     if not is_field_value(value):
         raise AppError(f"the value of header {name!r} holds a line break or another control character")
-    sent, meaning = _interpret(lower, value.strip()) if lower in _SPECIAL else (value.strip(), _PLAIN)
-    checked = value, None if sent is None else (lower, sent, line_start + sent + b"\r\n"), meaning
+    checked: _Checked
+    if lower in _SPECIAL:
+        kept, meaning = _interpret(lower, value.strip())
+        checked = value, None if kept is None else (lower, kept, line_start + kept + b"\r\n"), meaning
+    else:
+        checked = value, (lower, sent := value.strip(), line_start + sent + b"\r\n"), _PLAIN
     if len(value) <= _LONGEST_CACHED:
-        if len(_last_checked) >= _CACHED_NAMES:
-            _last_checked.clear()
         _last_checked[name] = checked
     return checked
 

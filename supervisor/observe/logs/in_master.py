@@ -7,13 +7,16 @@ import threading
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from supervisor.master.child import ChildProcess
 from supervisor.master.half import MasterHalf
 from supervisor.observe.logs.lines import LineFormatter, Style, route_log
 from supervisor.observe.logs.messages import Access, Log
 from supervisor.settings import Settings, StartupError
 from supervisor.system.log import logger
+
+if TYPE_CHECKING:
+    from supervisor.master.child import ChildProcess
 
 _MAX_BACKLOG = 8 * 1024 * 1024
 _LAST_FLUSH = 1.0
@@ -39,7 +42,7 @@ class Logs(MasterHalf):
         # asyncio would otherwise report a failed callback straight to standard error, which may block.
         route_log("master", "error", self.messages.write, style, ["asyncio"])
 
-    def on_child(self, child: ChildProcess) -> None:
+    def on_child(self, child: "ChildProcess") -> None:
         child.channel.listen(Log, lambda message: self.messages.write(message.text))
         child.channel.listen(Access, lambda message: self.access.write(message.lines))
 
