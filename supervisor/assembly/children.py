@@ -2,7 +2,9 @@
 
 from supervisor import cluster, offload, throttle
 from supervisor.cluster.in_worker.attachment import Attachment
+from supervisor.cluster.messages import ClusterReply
 from supervisor.ipc.blocking import BlockingChannel
+from supervisor.ipc.framing import FrameReader
 from supervisor.ipc.messages import TEMPLATE_CHANNEL, Assign, Load
 from supervisor.observe.logs.in_worker.sender import WorkerLogs, log_from_template
 from supervisor.observe.metrics.in_worker.registry import MetricsReader
@@ -11,6 +13,7 @@ from supervisor.observe.stalls.in_worker.watchdog import Watchdog
 from supervisor.offload.in_worker.pool_process import PoolProcess
 from supervisor.offload.in_worker.relay import Offloading, learning_threshold
 from supervisor.offload.messages import ROLE as OFFLOAD
+from supervisor.offload.messages import Learned
 from supervisor.throttle.admission.in_worker.recent_users import RecentUsers
 from supervisor.throttle.concurrency.in_worker import ConcurrencyLimit
 from supervisor.throttle.rate_limit.in_worker.middleware import share_rate_limits
@@ -25,6 +28,7 @@ def main(descriptor: int = TEMPLATE_CHANNEL) -> int:
     for feature in (cluster, offload, throttle):
         for name in feature.__all__:
             getattr(feature, name)
+    FrameReader(ClusterReply | Learned)  # Likewise, msgspec studies these types once, and not in each worker.
     return template.main(descriptor, log_from_template, _become)
 
 

@@ -7,7 +7,6 @@ from supervisor.master.listeners import Listeners
 from supervisor.master.main import Master
 from supervisor.master.resources import Resources
 from supervisor.observe.logs.in_master import Logs
-from supervisor.observe.metrics.in_master.page import MetricsPage
 from supervisor.observe.metrics.in_master.totals import Totals
 from supervisor.observe.stalls.in_master import StallRecord
 from supervisor.offload.in_master.half import OffloadPools, suggest_offloading
@@ -29,6 +28,7 @@ def assemble(resources: Resources, logs: Logs, admin: Listeners | None) -> Maste
     if admin:
         # Only this needs the protocol code, which the master is otherwise spared.
         from supervisor.observe.metrics.in_master.admin import AdminServer
+        from supervisor.observe.metrics.in_master.page import MetricsPage
 
         page = MetricsPage(master, totals, [stalls.metrics, offload.metrics, engine.metrics])
         master.halves.append(AdminServer(master, page, admin))

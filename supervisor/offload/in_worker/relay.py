@@ -34,13 +34,15 @@ class Offloading(WorkerHalf):
         self._pool = PoolClient(process.loop, queue, process.settings.offload_queue)
         self._is_wanted = bool(process.settings.offload)
         self._given = [rule for rule in process.settings.offload if rule != "auto"]
-        self._set_learned(Learned([], []))
         process.channel.listen(Learned, self._set_learned)
         calls.install(self._pool.call)
 
     def wrap(self, app: App) -> App:
+        if not self._is_wanted:
+            return app
         self._app = app
-        return self if self._is_wanted else app
+        self._set_learned(Learned([], []))
+        return self
 
     def _set_learned(self, learned: Learned) -> None:
         self._rules = Rules([*self._given, *learned.rules])
