@@ -48,9 +48,7 @@ def _halves(process: AppProcess) -> list[WorkerHalf]:
     stall_thresholds = [learning_threshold(settings)]
     if isinstance(process, Worker):
         stall_thresholds.append(settings.stall_threshold)
-        halves += [
-            Tallier(process.channel),
-            Offloading(process),
-            ConcurrencyLimit(settings.limit_concurrency),
-        ]
+        halves.append(Tallier(process.channel))
+        halves.append(Offloading(process))
+        halves.append(ConcurrencyLimit(settings.limit_concurrency))
     return [*halves, Watchdog(process, stall_thresholds)]

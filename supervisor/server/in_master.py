@@ -4,6 +4,7 @@ import os
 import socket
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from supervisor.assembly.startup import HostProgram, run_master
 from supervisor.ipc.blocking import BlockingChannel
@@ -13,11 +14,13 @@ from supervisor.master.child import ChildProcess
 from supervisor.master.half import MasterHalf
 from supervisor.master.lifecycle import actions, events
 from supervisor.master.lifecycle.records import WORKER, State
-from supervisor.master.main import Master
 from supervisor.observe.stalls.in_master import Stalled
 from supervisor.server import events as host_events
 from supervisor.server import messages as hosting
 from supervisor.settings import StartupError
+
+if TYPE_CHECKING:
+    from supervisor.master.main import Master
 
 _MAX_BACKLOG = 1024 * 1024
 _LAST_WRITE = 2.0
@@ -54,7 +57,7 @@ class Embedding(MasterHalf):
         fork_template = self._fork_template if self._fork_server else None
         self.program = HostProgram(service_pid, self.launch.import_path, fork_template, self.attach)
 
-    def attach(self, master: Master) -> MasterHalf:
+    def attach(self, master: "Master") -> MasterHalf:
         self._fleet = master.lifecycle.fleet
         self._announcer = master.announcer
         self._report = master.handle
