@@ -5,7 +5,7 @@ from supervisor.cluster.in_worker.attachment import Attachment
 from supervisor.cluster.messages import ClusterReply
 from supervisor.ipc.blocking import BlockingChannel
 from supervisor.ipc.framing import FrameReader
-from supervisor.ipc.messages import TEMPLATE_CHANNEL, Assign, Load
+from supervisor.ipc.messages import TEMPLATE_CHANNEL, WORKER_ROLE, Assign, Load
 from supervisor.observe.logs.in_worker.sender import WorkerLogs, log_from_template
 from supervisor.observe.metrics.in_worker.registry import MetricsReader
 from supervisor.observe.metrics.in_worker.tally import Tallier
@@ -33,7 +33,7 @@ def main(descriptor: int = TEMPLATE_CHANNEL) -> int:
 
 
 def _become(channel: BlockingChannel, load: Load, assignment: Assign, preloaded: object | None) -> int:
-    kind = {"worker": Worker, OFFLOAD: PoolProcess}[assignment.role]
+    kind = {WORKER_ROLE: Worker, OFFLOAD: PoolProcess}[assignment.role]
     return kind(channel, load, assignment).run(preloaded, _halves)
 
 

@@ -3,6 +3,7 @@
 from operator import itemgetter
 
 from supervisor.assembly.status import Status
+from supervisor.ipc.messages import WORKER_ROLE
 from supervisor.ipc.status import WorkerStatus
 from supervisor.observe.stalls.messages import Offender
 from supervisor.offload.messages import OffloadStatus
@@ -49,7 +50,7 @@ def _processes(columns: str, processes: list[WorkerStatus]) -> list[str]:
 
 
 def _cells(each: WorkerStatus) -> dict[str, object]:
-    is_blocked = each.role == "worker" and each.blocked_for >= _BLOCKED
+    is_blocked = each.role == WORKER_ROLE and each.blocked_for >= _BLOCKED
     oldest = each.oldest_request and f"{duration(each.oldest_request_age)} {each.oldest_request[:40]}"
     return {
         "SLOT": each.label,

@@ -8,6 +8,8 @@ from supervisor.settings import Settings
 PROTOCOL = 3
 """Rises with any change to a message or the scoreboard, since a reload may start another version."""
 
+WORKER_ROLE = "worker"
+"""The name of the role that serves connections, as `Assign` and status give it."""
 TEMPLATE_CHANNEL = 3
 """The descriptor on which a new template finds its channel."""
 

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from supervisor.ipc.messages import WORKER_ROLE
+
 
 class WorkerStatus(msgspec.Struct):
     slot: int
@@ -10,7 +12,7 @@ class WorkerStatus(msgspec.Struct):
     state: str
     restarts: int
     last_exit: str | None
-    role: str = "worker"
+    role: str = WORKER_ROLE
     uptime: float = 0.0
     connections: int = 0
     requests: int = 0
@@ -35,4 +37,4 @@ class WorkerStatus(msgspec.Struct):
 
 def label_of(role: str, slot: int | None) -> str:
     """How status, top and the metrics name a child: "0" for a worker, or as in "offload-0"."""
-    return str(slot) if role == "worker" else f"{role}-{slot}"
+    return str(slot) if role == WORKER_ROLE else f"{role}-{slot}"

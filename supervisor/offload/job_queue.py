@@ -11,6 +11,7 @@ import os
 import socket
 import struct
 import termios
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -33,6 +34,15 @@ class JobQueue:
         sender.setblocking(False)
         receiver.setblocking(False)
         return cls(sender, receiver)
+
+    @classmethod
+    def received(cls, take_socket: Callable[[str], socket.socket]) -> Self:
+        """In a child that was sent `descriptors`."""
+        return cls(take_socket("job sender"), take_socket("job receiver"))
+
+    @property
+    def descriptors(self) -> dict[str, int]:
+        return {"job sender": self.sender.fileno(), "job receiver": self.receiver.fileno()}
 
     @property
     def waiting(self) -> int:

@@ -1,6 +1,7 @@
 """Checks an app's response headers and turns them into fields that any version of HTTP can send."""
 
 import re
+import time
 from collections.abc import Iterable
 from email.utils import formatdate
 from functools import lru_cache
@@ -32,6 +33,7 @@ class ResponseRules:
     def __init__(self, defaults: Iterable[str] = ()) -> None:
         """Each NAME:VALUE of `defaults` is added to the responses that lack it. Raises StartupError."""
         self._date: ResponseField | None = None
+        self._date_second = 0
         self._defaults: list[ResponseField] = []
         for default in defaults:
             name, _, value = default.encode().partition(b":")
@@ -41,7 +43,9 @@ class ResponseRules:
 
     def update_date(self) -> None:
         """Responses get no Date header until this is first called."""
-        self._date = _check(b"date", formatdate(usegmt=True).encode())[1]
+        if (second := int(time.time())) != self._date_second:
+            self._date_second = second
+            self._date = _check(b"date", formatdate(second, usegmt=True).encode())[1]
 
     def check(self, headers: Iterable[Iterable[bytes]]) -> tuple[list[ResponseField], int | None, bool]:
         """The fields to send, the Content-Length if given, and whether the app asks to close.

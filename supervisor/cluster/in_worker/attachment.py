@@ -6,6 +6,7 @@ from supervisor.cluster.in_worker.current import install
 from supervisor.cluster.in_worker.link import Link
 from supervisor.cluster.in_worker.loops import BACKEND_TASK
 from supervisor.cluster.redis_config import redis_config
+from supervisor.ipc.messages import WORKER_ROLE
 from supervisor.worker.half import WorkerHalf
 from supervisor.worker.process import AppProcess
 
@@ -20,7 +21,7 @@ class Attachment(Link, WorkerHalf):
             process.assignment.slot,
             process.load.release,
         )
-        if process.settings.ready_path and self.role == "worker":
+        if process.settings.ready_path and self.role == WORKER_ROLE:
             self.ready_path = unquote(process.settings.ready_path.partition("?")[0])
         if config := redis_config(process.settings):
             self.use_redis(config)

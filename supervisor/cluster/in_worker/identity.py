@@ -1,6 +1,7 @@
 """`cluster.worker`."""
 
 from supervisor.cluster.in_worker.current import current_link
+from supervisor.ipc.messages import WORKER_ROLE
 
 
 class WorkerIdentity:
@@ -9,7 +10,7 @@ class WorkerIdentity:
         """A small number that a worker's replacement inherits. During a reload, both have it."""
         link = current_link()
         # Other roles count down from -1, so that `if cluster.worker.slot == 0` holds in one process only.
-        return link.slot if link.role == "worker" else -1 - link.slot
+        return link.slot if link.role == WORKER_ROLE else -1 - link.slot
 
     @property
     def id(self) -> str:

@@ -13,6 +13,7 @@ from supervisor.cluster.errors import BY_REASON, LimitExceeded, OutcomeUnknown, 
 from supervisor.cluster.in_worker.loops import Latch, fail, resolve, run_on
 from supervisor.cluster.messages import Done, next_id
 from supervisor.ipc.channel import Channel
+from supervisor.ipc.messages import WORKER_ROLE
 
 if TYPE_CHECKING:
     from supervisor.cluster.in_worker.redis.backend import RedisBackend
@@ -30,7 +31,7 @@ class Link:
     def __init__(self, loop: asyncio.AbstractEventLoop, channel: Channel) -> None:
         self.loop = loop
         self.thread = threading.get_ident()
-        self.role, self.slot, self.release = "worker", 0, 0
+        self.role, self.slot, self.release = WORKER_ROLE, 0, 0
         self.ready_path: str | None = None
         self.worker_id = f"{os.uname().nodename}:{os.getpid()}:{os.urandom(4).hex()}"
         self.serving = Latch()

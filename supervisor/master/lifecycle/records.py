@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from supervisor.ipc.messages import WORKER_ROLE
 from supervisor.settings import Settings
 
 _FIRST_DELAY = 0.1
@@ -26,7 +27,7 @@ class Role(NamedTuple):
 
 
 TEMPLATE = Role("template", "the template")
-WORKER = Role("worker", "worker")
+WORKER = Role(WORKER_ROLE, "worker")
 
 
 class State(enum.StrEnum):

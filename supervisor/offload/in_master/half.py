@@ -33,11 +33,10 @@ class OffloadPools(MasterHalf):
         child.channel.listen(Stall | Ran, partial(self._learn, child))
 
     def descriptors(self, child: ChildProcess) -> dict[str, int]:
-        queue = self._queues.of(child.release)
-        return {"job sender": queue.sender.fileno(), "job receiver": queue.receiver.fileno()}
+        return self._queues.of(child.release).descriptors
 
     def observe(self, event: LifecycleEvent) -> None:
-        if isinstance(event, events.Sampled):
+        if self._uninformed and isinstance(event, events.Sampled):
             self._send_rules(())
 
     def perform(self, action: actions.Action, child: ChildProcess | None) -> None:

@@ -38,8 +38,10 @@ class OffloadPolicy:
         return bool(self._slots.get(release))
 
     def apply(self, fleet: Fleet, event: LifecycleEvent) -> None:
+        if not isinstance(event, JobsWaiting):
+            return
         for release in fleet.releases:
-            if isinstance(event, JobsWaiting) and event.release == release.number:
+            if event.release == release.number:
                 pool = _members(fleet, release)
                 if not any(process.pending for process in pool):
                     self._grow(fleet, release, len(pool) + event.count)

@@ -42,7 +42,7 @@ class PoolProcess(AppProcess):
             )
         # A job that waited for the pool from inside it could wait for ever.
         calls.install(calls.run_in_thread)
-        self._queue = JobQueue(self.take_socket("job sender"), self.take_socket("job receiver"))
+        self._queue = JobQueue.received(self.take_socket)
         self.channel.listen(WindDown, lambda _: self.warn_of_drain())
         self._tasks: set[asyncio.Task[None]] = set()
         self._functions = FunctionRunner()

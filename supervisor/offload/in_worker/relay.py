@@ -30,7 +30,7 @@ def learning_threshold(settings: Settings) -> float:
 
 class Offloading(WorkerHalf):
     def __init__(self, process: AppProcess) -> None:
-        queue = JobQueue(process.take_socket("job sender"), process.take_socket("job receiver"))
+        queue = JobQueue.received(process.take_socket)
         self._pool = PoolClient(process.loop, queue, process.settings.offload_queue)
         self._is_wanted = bool(process.settings.offload)
         self._given = [rule for rule in process.settings.offload if rule != "auto"]

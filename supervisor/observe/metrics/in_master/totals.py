@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from supervisor.ipc.channel import Channel
@@ -33,14 +34,18 @@ class Totals(MasterHalf):
         self._children: dict[Channel, _OfChild] = {}
 
     def on_child(self, child: ChildProcess) -> None:
-        own, listen = self._children.setdefault(child.channel, _OfChild(child.id)), child.channel.listen
-        listen(Tally, self.tally.add)
-        listen(Tally, own.tally.add)
-        listen(Tally, lambda tally: own.lags.append((time.monotonic(), tally.lag)))
+        own = self._children[child.channel] = _OfChild(child.id)
+        listen = child.channel.listen
+        listen(Tally, partial(self._add, own))
         label = label_of(child.role.name, child.slot)
         listen(AppMetrics, lambda found: self.app_metrics.update(child.id, label, found.families))
         if child.role is WORKER:
             listen(Stall, lambda stall: own.lags.append((time.monotonic(), stall.seconds)))
+
+    def _add(self, own: _OfChild, tally: Tally) -> None:
+        self.tally.add(tally)
+        own.tally.add(tally)
+        own.lags.append((time.monotonic(), tally.lag))
 
     def on_gone(self, channel: Channel) -> None:
         if own := self._children.pop(channel, None):

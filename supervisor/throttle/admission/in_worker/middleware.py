@@ -12,6 +12,7 @@ from typing import Any
 
 from supervisor.cluster.in_worker.current import current_link, is_attached
 from supervisor.cluster.messages import next_id
+from supervisor.ipc.messages import WORKER_ROLE
 from supervisor.protocols.retry_later import App, Receive, Scope, Send, refuse
 from supervisor.protocols.routes import Rules
 from supervisor.settings import formats
@@ -110,7 +111,7 @@ class Admission:
         gate: Gate | None = getattr(self._of_thread, "gate", None)
         if gate is None or gate.loop is not asyncio.get_running_loop():
             # Only a worker's lag tells of overload. The loops of other roles are there to be blocked.
-            max_lag = self._max_lag if users.link.role == "worker" else None
+            max_lag = self._max_lag if users.link.role == WORKER_ROLE else None
             gate = self._of_thread.gate = Gate(max_lag, self._max_in_flight, self._cooldown)
         return gate
 

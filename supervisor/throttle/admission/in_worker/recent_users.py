@@ -9,6 +9,7 @@ from supervisor.cluster.in_worker.current import current_link
 from supervisor.cluster.in_worker.link import Link
 from supervisor.cluster.in_worker.loops import run_on
 from supervisor.cluster.messages import next_id
+from supervisor.ipc.messages import WORKER_ROLE
 from supervisor.throttle.admission.filters import WINDOW, Filters, Generation
 from supervisor.throttle.admission.messages import DIGEST_SIZE, Remember
 
@@ -84,7 +85,9 @@ class RecentUsers:
     async def _run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._refresh_those_present())
-            if self.link.redis and self.link.role == "worker":  # The loops of other roles are often blocked.
+            if (
+                self.link.redis and self.link.role == WORKER_ROLE
+            ):  # The loops of other roles are often blocked.
                 from supervisor.throttle.admission.in_worker.merging import Merger
 
                 await Merger(self.link, self.filters).run()
