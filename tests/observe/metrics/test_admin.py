@@ -1,5 +1,6 @@
 """Health checks and metrics."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -30,9 +31,12 @@ def order():
 
 class Admin:
     def __init__(self, server):
-        self.address = wait_until(lambda: os.path.exists(server.control) and server.status().admin_addresses)[
-            0
-        ]
+        def addresses():
+            # The control socket's file exists a moment before the master listens on it.
+            with contextlib.suppress(ConnectionError):
+                return server.status().admin_addresses
+
+        self.address = wait_until(addresses)[0]
 
     def get(self, path, method="GET"):
         request = urllib.request.Request(f"http://{self.address}{path}", method=method)
