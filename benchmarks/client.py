@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 import httptools
 import uvloop
@@ -16,10 +16,8 @@ from benchmarks.processes import HOST
 TIMEOUT_SECONDS = 10
 REQUEST = b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Length: 12\r\n\r\n" + b'{"order": 7}'
 
-T = TypeVar("T")
 
-
-def drive(clients: Coroutine[Any, Any, T]) -> T:
+def drive[T](clients: Coroutine[Any, Any, T]) -> T:
     """Run clients with the garbage collector off: its pauses would count as the server's latency."""
     gc.disable()
     try:

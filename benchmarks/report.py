@@ -145,7 +145,7 @@ def print_verdicts(caption: str, rows: Sequence[Row]) -> None:
 def _print_table(header: list[str], body: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     for cells in [header, ["-" * width for width in widths], *body]:
-        print("| " + " | ".join(map(str.ljust, cells, widths)) + " |")
+        print("| " + " | ".join(map(str.ljust, cells, widths, strict=True)) + " |")
     print(flush=True)
 
 

@@ -27,7 +27,7 @@ async def live(socket: WebSocket) -> None:
             relay = group.create_task(_relay(events, socket))
             await _publish_lines(socket)
             relay.cancel()
-    except* (cluster.SubscriberOverflow, cluster.Unavailable):
+    except* cluster.SubscriberOverflow, cluster.Unavailable:
         code = status.WS_1013_TRY_AGAIN_LATER
     except* WebSocketDisconnect:
         pass

@@ -26,11 +26,22 @@ def loaded_by(code):
     return run(f"{code}\nimport sys; print(*sys.modules)").split()
 
 
-def test_no_files_import_each_other_in_a_circle():
-    # The graph also has the imports that are inside functions or under TYPE_CHECKING.
+@pytest.fixture(scope="module")
+def imports():
+    """By module. Those inside functions and under TYPE_CHECKING count too."""
     graph = grimp.build_graph("supervisor", cache_dir=None)
-    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    return {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+
+
+def test_no_files_import_each_other_in_a_circle(imports):
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(SOURCES)
+
+
+def test_a_protocol_imports_another_only_to_upgrade(imports):
+    parts = {module: module.split(".")[2] for module in imports if module.startswith("supervisor.protocols.")}
+    edges = {(parts[source], parts.get(target)) for source in parts for target in imports[source]}
+    crossing = {edge for edge in edges if edge[1] in ("http1", "http2", "websocket") and edge[0] != edge[1]}
+    assert crossing == {("http1", "websocket"), ("opening", "http1"), ("opening", "http2")}
 
 
 def test_no_two_classes_have_one_name():

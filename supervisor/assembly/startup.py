@@ -40,7 +40,7 @@ class HostProgram(NamedTuple):
     service_pid: int | None
     import_path: list[bytes]
     fork_template: Callable[[int, dict[str, str]], int] | None
-    attach: "Callable[[Master], MasterHalf]"
+    attach: Callable[[Master], MasterHalf]
 
 
 def run_master(arguments: Mapping[str, object], host: HostProgram | None = None) -> None:
@@ -105,7 +105,7 @@ def _run_master(arguments: Mapping[str, object], host: HostProgram | None) -> No
         raise StartupError(failure)
 
 
-def _master_assembly() -> "Callable[[Resources, Logs, Listeners | None], Master]":
+def _master_assembly() -> Callable[[Resources, Logs, Listeners | None], Master]:
     from supervisor.assembly.master import assemble
 
     return assemble

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
@@ -13,8 +12,6 @@ from supervisor.settings import StartupError, parse_options, variable
 from supervisor.settings.files import default_config, read_config
 
 __all__ = ["Client", "ControlError", "control_option"]
-
-Command = TypeVar("Command", bound=Callable[..., object])
 
 
 def _note_config(context: click.Context, _: object, path: str | None) -> None:
@@ -36,7 +33,7 @@ def _control_in(config: str) -> str | None:
     return parse_options(given, lambda name: f"{name} in {config}").get("control")
 
 
-def control_option(command: Command) -> Command:
+def control_option[Command: Callable[..., object]](command: Command) -> Command:
     config = click.option(
         "--config",
         metavar="PATH",

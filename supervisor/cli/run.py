@@ -35,7 +35,7 @@ class _Flag(click.Option):
                 names, metavar=option.placeholder, multiple=bool(option.separator), help=described
             )
 
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         from click.shell_completion import CompletionItem
 
         option = self._option

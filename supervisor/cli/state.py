@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from supervisor.cluster.in_worker.link import Link
     from supervisor.cluster.in_worker.state import SharedState
 
-T = TypeVar("T")
 
 _text_option = click.option(
     "--text", is_flag=True, help="Take the value as text, even if it looks like JSON."
@@ -73,7 +72,7 @@ def delete(key: str, control: str | None) -> None:
 def list_(prefix: str, control: str | None) -> None:
     """Print the keys that start with PREFIX, one a line."""
 
-    async def print_keys(shared: "SharedState") -> None:
+    async def print_keys(shared: SharedState) -> None:
         async for key in shared.scan(prefix):
             sys.stdout.write(_escaped(key) + "\n")
 
@@ -134,13 +133,13 @@ def _escaped(text: str) -> str:
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
 
 
-def _with_state(control: str | None, action: Callable[["SharedState"], Awaitable[T]]) -> T:
+def _with_state[T](control: str | None, action: Callable[[SharedState], Awaitable[T]]) -> T:
     from supervisor.cluster.in_worker.state import SharedState
 
     return _with_link(control, lambda link: action(SharedState(lambda: link)))
 
 
-def _with_link(control: str | None, action: Callable[["Link"], Awaitable[T]]) -> T:
+def _with_link[T](control: str | None, action: Callable[[Link], Awaitable[T]]) -> T:
     import asyncio
     import logging
 

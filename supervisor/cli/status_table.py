@@ -89,7 +89,7 @@ def _offender(offender: Offender) -> tuple[object, ...]:
 
 def table(rows: list[tuple[object, ...]]) -> list[str]:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows]
+    return ["  ".join(map(str.ljust, map(str, row), widths, strict=True)).rstrip() for row in rows]
 
 
 def duration(seconds: float) -> str:

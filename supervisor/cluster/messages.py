@@ -40,15 +40,15 @@ class StoreError(Exception):
         self.reason = reason
 
     @classmethod
-    def cannot_count(cls, key: str) -> "StoreError":
+    def cannot_count(cls, key: str) -> StoreError:
         return cls("type", f"cannot increment {key!r}: its value and the result must be 64-bit integers")
 
     @classmethod
-    def reply_too_large(cls) -> "StoreError":
+    def reply_too_large(cls) -> StoreError:
         return cls("limit", f"these values come to more than {MAX_BATCH_SIZE} bytes: ask for fewer at once")
 
     @classmethod
-    def full(cls, flag: str, budget: int) -> "StoreError":
+    def full(cls, flag: str, budget: int) -> StoreError:
         return cls("full", f"the {budget} bytes of {flag} are used up: raise it, or keep fewer keys")
 
 

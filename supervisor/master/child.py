@@ -91,7 +91,7 @@ def has_exited(pid: int) -> bool:
     try:
         os.kill(pid, 0)
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except (OSError, psutil.NoSuchProcess):
+    except OSError, psutil.NoSuchProcess:
         return True
     except psutil.Error:
         return False

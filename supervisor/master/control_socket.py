@@ -42,7 +42,7 @@ class ControlSocket:
                 os.mkdir(folder := f"{home}/{FOLDER_PREFIX}{os.getpid()}-{os.urandom(4).hex()}", 0o700)
                 self._folder = folder
                 return self._open_at(os.path.join(self._folder, SOCKET_NAME))
-            except (OSError, StartupError):
+            except OSError, StartupError:
                 self._remove_folder()
         return None
 

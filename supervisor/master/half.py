@@ -1,7 +1,5 @@
 """Where a feature meets the master."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 # The logs need this file before the first template starts, and these would delay that.

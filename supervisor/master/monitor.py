@@ -103,7 +103,7 @@ def _read_memory(process: psutil.Process) -> tuple[int, int]:
     """Resident and private memory. Where only root may ask for the latter, as on macOS, all counts as it."""
     try:
         memory = process.memory_full_info()
-    except (psutil.AccessDenied, OSError):
+    except psutil.AccessDenied, OSError:
         resident = process.memory_info().rss
         return resident, resident
     return memory.rss, memory.uss or memory.rss
@@ -116,7 +116,7 @@ def _read_usage(pids: dict[int, int]) -> tuple[dict[int, Usage], Exception | Non
         try:
             process = psutil.Process(pid)
             found[child] = Usage(sum(process.cpu_times()[:2]), *_read_memory(process))
-        except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+        except psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError:
             pass  # It has exited meanwhile.
         except (psutil.Error, OSError) as error:
             obstacle = error

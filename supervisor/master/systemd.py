@@ -49,7 +49,7 @@ class ServiceManager:
 
     def update(
         self,
-        lifecycle: "Lifecycle",
+        lifecycle: Lifecycle,
         addresses: list[str],
         reload_error: str | None,
         is_announcement_pending: bool,
@@ -94,7 +94,7 @@ def _number(text: str) -> int:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else 0
 
 
-def _describe(lifecycle: "Lifecycle", addresses: list[str], reload_error: str | None) -> str:
+def _describe(lifecycle: Lifecycle, addresses: list[str], reload_error: str | None) -> str:
     fleet = lifecycle.fleet
     draining = len(fleet.workers(State.DRAINING))
     if lifecycle.stopping:

@@ -106,7 +106,7 @@ class Connection(asyncio.Protocol):
         transport.set_write_buffer_limits(0)
         self.site.connections.add(self)
 
-    def hand_over(self, successor: "Connection", unread: bytes) -> None:
+    def hand_over(self, successor: Connection, unread: bytes) -> None:
         """Leave the transport, what is known of its peers, and any input read ahead to another protocol."""
         successor.client, successor.server, successor.tls = self.client, self.server, self.tls
         self.flush()

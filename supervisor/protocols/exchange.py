@@ -38,28 +38,28 @@ class ExchangeSite(Protocol):
     """The part of a site that an exchange uses."""
 
     loop: asyncio.AbstractEventLoop
-    scheduler: "Scheduler[Exchange]"
+    scheduler: Scheduler[Exchange]
     response_rules: ResponseRules
     ticks: int
     orphan_ticks: int
     note_request: Callable[[bytes, bytes], None]
     durations: defaultdict[int, list[float]]
-    on_response: "Callable[[Exchange], None] | None"
+    on_response: Callable[[Exchange], None] | None
 
 
 class Wire(Protocol):
     """The wire side of an exchange."""
 
-    def want_body(self, exchange: "Exchange") -> None:
+    def want_body(self, exchange: Exchange) -> None:
         """The app waits for more of the request body."""
 
-    def write(self, exchange: "Exchange", body: bytes, more: bool) -> None:
+    def write(self, exchange: Exchange, body: bytes, more: bool) -> None:
         """Send the head, unless it is sent, and a piece of the body."""
 
     def inform(self, status: int, fields: list[ResponseField]) -> None:
         """Send an interim response."""
 
-    def write_from_file(self, exchange: "Exchange", descriptor: int, size: int) -> int:
+    def write_from_file(self, exchange: Exchange, descriptor: int, size: int) -> int:
         """Have the kernel send up to `size` bytes from `exchange.bytes_sent` on. Returns how many it did."""
 
     def must_pace(self) -> bool: ...

@@ -75,5 +75,5 @@ def _number(host: str) -> int | None:
         if ":" in host:
             return int.from_bytes(socket.inet_pton(socket.AF_INET6, host))
         return int.from_bytes(_MAPPED + socket.inet_pton(socket.AF_INET, host))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None

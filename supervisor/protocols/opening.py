@@ -1,7 +1,5 @@
 """What may come before a connection's first request: a PROXY header, a TLS handshake, the HTTP/2 preface."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import socket

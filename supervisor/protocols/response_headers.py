@@ -60,7 +60,7 @@ class ResponseRules:
         for name, value in headers:
             try:
                 checked_value, field, meaning = _last_checked[name]
-            except (KeyError, TypeError, ValueError):  # A mutable buffer has no hash.
+            except KeyError, TypeError, ValueError:  # A mutable buffer has no hash.
                 if len(_last_checked) >= _CACHED_NAMES:
                     _last_checked.clear()
                 checked_value, field, meaning = _check(name, value)

@@ -6,11 +6,10 @@ A request that comes alone is never held.
 
 import asyncio
 import contextvars
-import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
 from time import monotonic
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Protocol
 
 from supervisor.protocols.asgi import App
 from supervisor.system.log import logger
@@ -18,8 +17,6 @@ from supervisor.system.log import logger
 _LONGEST_HOLD = 0.002
 _BURST_TIME = 0.001
 _SENT_AT_ONCE = 3
-# An eager task that never waits spares the loop a callback and asyncio a weak reference.
-_TASK_OPTIONS: dict[str, Any] = {"eager_start": True} if sys.version_info >= (3, 12) else {}
 
 
 class Meter(Protocol):
@@ -43,21 +40,19 @@ class Writer(Protocol):
     def end_response(self) -> None: ...
 
 
-_Request = TypeVar("_Request", bound=Runnable)
-
-
-class Scheduler(Generic[_Request]):
+class Scheduler[Request: Runnable]:
     def __init__(self, loop: asyncio.AbstractEventLoop, app: App, meter: Meter) -> None:
         # Each request runs in a copy of this context.
         self._context = contextvars.copy_context()
-        self.tasks: dict[_Request, asyncio.Task[None]] = {}
+        self.tasks: dict[Request, asyncio.Task[None]] = {}
         self.unstarted = 0
         self._loop = loop
         self._app = app
         self.meter = meter
-        self._new_task = partial(asyncio.Task, loop=loop, **_TASK_OPTIONS)
-        self._arrivals: list[_Request] = []
-        self._heads: list[_Request] = []
+        # An eager task that never waits spares the loop a callback.
+        self._new_task = partial(asyncio.Task, loop=loop, eager_start=True)
+        self._arrivals: list[Request] = []
+        self._heads: list[Request] = []
         self._endings: list[Writer] = []
         self._writers: list[Writer] = []
         self._arrived_at = self._held_until = self._burst_ends = 0.0
@@ -67,7 +62,7 @@ class Scheduler(Generic[_Request]):
     def busy(self) -> bool:
         return bool(self.tasks or self._arrivals)
 
-    def start_soon(self, exchange: _Request) -> float:
+    def start_soon(self, exchange: Request) -> float:
         """Returns when the batch began to arrive."""
         if not self._arrivals:
             self._arrived_at = monotonic()
@@ -134,7 +129,7 @@ class Scheduler(Generic[_Request]):
             except Exception:
                 _give_up(connection)
 
-    def flush_head_soon(self, exchange: _Request) -> None:
+    def flush_head_soon(self, exchange: Request) -> None:
         """A head waits to share a packet with its body, but only until the handler pauses."""
         if not self._heads:
             self._loop.call_soon(self._flush_heads)

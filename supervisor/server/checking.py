@@ -80,7 +80,7 @@ def _import_in_child(releases: Releases) -> None:
             verdict = channel.receive()
         except TimeoutError:
             verdict = Failed(f"the app did not import within {load.settings.startup_timeout:g} s")
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             pass
         finally:
             with suppress(ProcessLookupError, ChildProcessError):

@@ -70,7 +70,7 @@ class Client:
                 on_progress(reply.text)
         except TimeoutError:
             raise ControlError(f"the server at {self.path} did not answer in {_ANSWER_TIMEOUT:g} s") from None
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise ControlError(f"the server at {self.path} went away, or is of another version") from None
         if isinstance(reply, Outcome) and not reply.ok:
             raise ControlError(reply.text)

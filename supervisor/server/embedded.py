@@ -15,7 +15,7 @@ from supervisor.ipc.framing import Message
 from supervisor.server import messages as hosting
 from supervisor.server.client import Client, ControlError
 from supervisor.server.events import Event
-from supervisor.server.inbox import E, Inbox
+from supervisor.server.inbox import Inbox
 from supervisor.server.process import MasterProcess, OnEvent, check_listener, deliver
 from supervisor.settings import MAX_WORKERS, StartupError, formats, parse_options
 
@@ -104,7 +104,7 @@ class Supervisor:
         raise ValueError("the server has no TCP address: see `addresses`")
 
     @property
-    def state(self) -> "BlockingState":
+    def state(self) -> BlockingState:
         """The state that the workers share."""
         return self._connect().blocking_state
 
@@ -150,7 +150,7 @@ class Supervisor:
     @overload
     def next_event(self, *, timeout: float | None = None) -> Event: ...
     @overload
-    def next_event(self, kind: type[E], *, timeout: float | None = None) -> E: ...
+    def next_event[E: Event](self, kind: type[E], *, timeout: float | None = None) -> E: ...
     def next_event(self, kind: type[Event] = Event, *, timeout: float | None = None) -> Event:
         """Take the oldest event of that kind, waiting for one if need be. Raises TimeoutError."""
         self._started()
@@ -218,7 +218,7 @@ class Supervisor:
         with self._client() as client:
             return client.carry_out(request, lambda _: None)
 
-    def _connect(self) -> "Shared":
+    def _connect(self) -> Shared:
         from supervisor.server.shared import Shared
 
         with self._lock:
@@ -235,7 +235,7 @@ class AsyncCalls:
         self._server = server
 
     @property
-    def state(self) -> "SharedState":
+    def state(self) -> SharedState:
         return self._server._connect().state
 
     async def publish(self, topic: str, message: object, *, type: Any = None) -> None:
@@ -267,7 +267,7 @@ class AsyncCalls:
     @overload
     async def next_event(self, *, timeout: float | None = None) -> Event: ...
     @overload
-    async def next_event(self, kind: type[E], *, timeout: float | None = None) -> E: ...
+    async def next_event[E: Event](self, kind: type[E], *, timeout: float | None = None) -> E: ...
     async def next_event(self, kind: type[Event] = Event, *, timeout: float | None = None) -> Event:
         self._server._started()
         async with asyncio.timeout(timeout):

@@ -62,7 +62,7 @@ def run(sock: socket.socket, app: object, settings: Settings) -> NoReturn:
         assume_identity(settings, os.environ)
         kernel.die_with_parent()
         code = children.main(_fork_on_request(BlockingChannel(sock, ForkTemplate)))
-    except (EOFError, ConnectionError, StartupError):
+    except EOFError, ConnectionError, StartupError:
         pass  # The master has gone, or is about to give the same reason.
     except BaseException:
         traceback.print_exc()

@@ -57,7 +57,7 @@ class Embedding(MasterHalf):
         fork_template = self._fork_template if self._fork_server else None
         self.program = HostProgram(service_pid, self.launch.import_path, fork_template, self.attach)
 
-    def attach(self, master: "Master") -> MasterHalf:
+    def attach(self, master: Master) -> MasterHalf:
         self._fleet = master.lifecycle.fleet
         self._announcer = master.announcer
         self._report = master.handle
@@ -106,7 +106,7 @@ class Embedding(MasterHalf):
             self._fork_server.socket.settimeout(_FORK_TIMEOUT)
             self._fork_server.send_descriptors(request, {"channel": channel})
             hello: Hello = self._fork_server.receive()
-        except (OSError, EOFError):
+        except OSError, EOFError:
             self._fork_server.socket.close()  # A late answer would be taken for the next one.
             raise OSError("the process that holds the app object is gone: restart the program") from None
         return hello.pid

@@ -3,12 +3,9 @@
 import threading
 from collections import deque
 from concurrent.futures import Future
-from typing import TypeVar
 
 from supervisor.server.client import ControlError
 from supervisor.server.events import Event, EventsDropped
-
-E = TypeVar("E", bound=Event)
 
 _CAPACITY = 4096
 
@@ -34,7 +31,7 @@ class Inbox:
             self._closed = True
             self._wake()
 
-    def take(self, kind: type[E]) -> E | Future[None]:
+    def take[E: Event](self, kind: type[E]) -> E | Future[None]:
         """The oldest event of that kind, or else a future that ends when there may be one."""
         with self._lock:
             if self._dropped and isinstance(apology := EventsDropped(self._dropped), kind):

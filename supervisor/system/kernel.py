@@ -31,9 +31,9 @@ def widen_signal_stack() -> None:
 
 
 def keep_thread_pools_working() -> None:
-    """From Python 3.13 each pool asks for the allowed cores, and cannot start if the host denies that."""
+    """Each pool asks for the allowed cores, and cannot start if the host denies that."""
     try:
-        getattr(os, "process_cpu_count", os.cpu_count)()
+        os.process_cpu_count()
     except OSError:
         vars(os)["process_cpu_count"] = os.cpu_count
 

@@ -7,7 +7,6 @@ from types import FrameType
 from typing import Any
 
 from supervisor.protocols.running import current_request, request_name
-from supervisor.system.asyncio_internals import contexts_of
 
 
 @dataclass
@@ -22,9 +21,8 @@ class RunningRequest:
 
 def request_of(task: asyncio.Task[Any] | None) -> RunningRequest | None:
     """The request whose handler runs in this task, or started it."""
-    for context in contexts_of(task):
-        if request := context.get(current_request):
-            return RunningRequest(request.method, request.target, request.started_at)
+    if task and (request := task.get_context().get(current_request)):
+        return RunningRequest(request.method, request.target, request.started_at)
     return None
 
 

@@ -79,7 +79,7 @@ class AppProcess:
 
     # The life itself
 
-    def run(self, preloaded: object | None, make_halves: Callable[["AppProcess"], list[WorkerHalf]]) -> int:
+    def run(self, preloaded: object | None, make_halves: Callable[[AppProcess], list[WorkerHalf]]) -> int:
         """Returns the exit code."""
         asyncio.set_event_loop(self.loop)
         try:
@@ -105,7 +105,7 @@ class AppProcess:
             life.add_done_callback(lambda _: self.loop.stop())
             try:
                 self.loop.run_forever()
-            except (SystemExit, KeyboardInterrupt):
+            except SystemExit, KeyboardInterrupt:
                 logger.exception("A task of the app tried to end the process")
         life.result()
 

@@ -51,7 +51,7 @@ def main(
         stacks.answer_on(descriptors["stack pipe"])
         channel = greet(descriptors["channel"])
         assignment = channel.receive()
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         # Exit handlers are skipped, since those of a preloaded app would clean up what workers still use.
         os._exit(0)
     return become(channel, load, assignment, preloaded)

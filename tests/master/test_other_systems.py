@@ -21,8 +21,7 @@ sys.modules["setproctitle"] = None
 del os.memfd_create, os.sched_getaffinity, select.POLLRDHUP, signal.sigwaitinfo, time.pthread_getcpuclockid
 del socket.TCP_CORK, socket.TCP_INFO, socket.MSG_NOSIGNAL
 socket.SO_ACCEPTCONN = 0x7FFF
-if hasattr(os, "process_cpu_count"):
-    os.process_cpu_count = os.cpu_count
+os.process_cpu_count = os.cpu_count
 def denied(process):
     raise psutil.AccessDenied(process.pid)
 psutil.Process.memory_full_info = denied

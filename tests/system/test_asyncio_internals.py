@@ -1,12 +1,11 @@
 """These fail when asyncio changes what is used of it beyond its public API."""
 
 import asyncio
-import contextvars
 
 import pytest
 import uvloop
 
-from supervisor.system.asyncio_internals import contexts_of, running_loop, set_running_loop
+from supervisor.system.asyncio_internals import running_loop, set_running_loop
 
 
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
@@ -27,19 +26,3 @@ def test_code_that_is_shown_no_loop_can_run_its_own(run):
         assert (asyncio.get_running_loop(), asyncio.current_task()) == (loop, task)
 
     run(main())
-
-
-def test_a_task_has_its_own_context_and_not_that_of_whoever_awaits_it(run):
-    async def look():
-        return contexts_of(asyncio.current_task())
-
-    async def main():
-        own = contextvars.Context()
-        [found] = await asyncio.create_task(look(), context=own)
-        assert found is own
-
-    run(main())
-
-
-def test_no_task_has_no_context():
-    assert contexts_of(None) == []

@@ -4,12 +4,9 @@ import itertools
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
-
-Contender = TypeVar("Contender", bound=Hashable)
 
 
-class Locks(Generic[Contender]):
+class Locks[Contender: Hashable]:
     def __init__(self, grant: Callable[[Contender, int], None]) -> None:
         self._grant = grant
         self._holders: dict[str, int] = {}

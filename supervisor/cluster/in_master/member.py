@@ -20,7 +20,7 @@ _SHARED_PAYLOAD = 32 * 1024
 
 
 class Registration(msgspec.Struct, eq=False, gc=False):
-    member: "Member"
+    member: Member
     id: int
     name: str
     is_subscription: bool

@@ -1,17 +1,13 @@
 """An ordered map in which no operation touches more than a few hundred entries."""
 
 from bisect import bisect_left, bisect_right
-from typing import Generic, TypeVar
-
-K = TypeVar("K", str, int)
-V = TypeVar("V")
 
 _LARGEST_LEAF = 512
 _SMALLEST_LEAF = 64
 _SCATTER = 157
 
 
-class SortedMap(Generic[K, V]):
+class SortedMap[K: (str, int), V]:
     """Small dicts, each for one range of keys.
 
     One dict of a million keys stops the process for tens of milliseconds when it grows, and so does the

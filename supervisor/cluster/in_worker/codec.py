@@ -46,7 +46,7 @@ def decode(data: bytes, as_type: Any = None) -> Any:
         return _unpack(data) if as_type is None else msgspec.msgpack.decode(data, type=as_type)
     except msgspec.ValidationError as error:
         raise WrongType(f"the value does not fit {_type_name(as_type)}: {error}") from None
-    except (msgspec.DecodeError, ValueError, OverflowError):
+    except msgspec.DecodeError, ValueError, OverflowError:
         raise WrongType("the value was not written by supervisor.cluster") from None
 
 

@@ -6,17 +6,14 @@ import functools
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from supervisor.cluster.errors import OutcomeUnknown, Unavailable
 from supervisor.cluster.in_worker.link import Link
 from supervisor.cluster.in_worker.state import SharedState
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def waited_for(
+def waited_for[**P, T](
     function: Callable[P, Coroutine[Any, Any, T]], find_link: Callable[[], Link]
 ) -> Callable[P, T]:
     @functools.wraps(function)

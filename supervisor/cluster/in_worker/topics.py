@@ -16,7 +16,7 @@ from supervisor.protocols.waiters import Waiters
 DEFAULT_BUFFER = 10_000
 _BUFFER_SIZE = 16 * 1024**2
 
-_feeds: dict[tuple[Link, asyncio.AbstractEventLoop, str], "_Feed"] = {}
+_feeds: dict[tuple[Link, asyncio.AbstractEventLoop, str], _Feed] = {}
 
 
 class _Feed:
@@ -30,7 +30,7 @@ class _Feed:
         self.opened = link.register(Subscribe(self._id, topic), self._on_event)
         _feeds[self._key] = self
 
-    def remove(self, subscription: "Subscription") -> None:
+    def remove(self, subscription: Subscription) -> None:
         del self.subscriptions[subscription]
         if not self.subscriptions:
             del _feeds[self._key]

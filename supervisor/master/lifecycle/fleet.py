@@ -16,11 +16,11 @@ from supervisor.settings import Settings
 class PoolPolicy(Protocol):
     """Decides how many children of a further role each release has. Like the lifecycle, it does no I/O."""
 
-    def apply(self, fleet: "Fleet", event: LifecycleEvent) -> None: ...
+    def apply(self, fleet: Fleet, event: LifecycleEvent) -> None: ...
 
     def needs_template(self, release: Release) -> bool: ...
 
-    def reconcile(self, fleet: "Fleet", wanted: set[Release], in_use: set[Release]) -> None:
+    def reconcile(self, fleet: Fleet, wanted: set[Release], in_use: set[Release]) -> None:
         """`wanted` are the serving and the coming release. `in_use` adds those that still have workers."""
 
 

@@ -58,7 +58,7 @@ class Backoff:
 class Release:
     number: int
     settings: Settings
-    template: "Child | None" = None
+    template: Child | None = None
     backoff: Backoff = field(default_factory=Backoff)
     has_lifespan: bool = False
     """One of its processes has completed a lifespan start-up."""

@@ -42,7 +42,7 @@ class Logs(MasterHalf):
         # asyncio would otherwise report a failed callback straight to standard error, which may block.
         route_log("master", "error", self.messages.write, style, ["asyncio"])
 
-    def on_child(self, child: "ChildProcess") -> None:
+    def on_child(self, child: ChildProcess) -> None:
         child.channel.listen(Log, lambda message: self.messages.write(message.text))
         child.channel.listen(Access, lambda message: self.access.write(message.lines))
 

@@ -32,15 +32,15 @@ class Style(NamedTuple):
     journal: bool = False
 
     @classmethod
-    def for_messages(cls, settings: Settings) -> "Style":
+    def for_messages(cls, settings: Settings) -> Style:
         return cls._for(settings, 2, settings.log_file)
 
     @classmethod
-    def for_access(cls, settings: Settings) -> "Style":
+    def for_access(cls, settings: Settings) -> Style:
         return cls._for(settings, 1, settings.access_log_file)
 
     @classmethod
-    def _for(cls, settings: Settings, stream: int, file: str | None) -> "Style":
+    def _for(cls, settings: Settings, stream: int, file: str | None) -> Style:
         """Children share the master's streams, so each process comes to the same answer."""
         coloured = settings.use_colors
         if coloured is None:

@@ -16,7 +16,7 @@ class Tally(Message):
     seconds: float = 0.0
     lag: float = 0.0
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         for status, count in other.responses.items():
             self.responses[status] = self.responses.get(status, 0) + count
         self.at_most = [ours + theirs for ours, theirs in zip(self.at_most, other.at_most, strict=True)]

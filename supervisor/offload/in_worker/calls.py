@@ -7,27 +7,26 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from supervisor.offload.errors import OffloadError
 from supervisor.offload.in_worker.jobs import Call
 from supervisor.offload.in_worker.pickling import Packing, unpack
 from supervisor.system import shared_memory
 
-_T = TypeVar("_T")
 Runner = Callable[[Call], Awaitable[Any]]
 
 _runner: Runner | None = None
 
 
 @overload
-async def run(
-    function: Callable[..., Awaitable[_T]], /, *arguments: Any, timeout: float | None = None, **keywords: Any
-) -> _T: ...
+async def run[T](
+    function: Callable[..., Awaitable[T]], /, *arguments: Any, timeout: float | None = None, **keywords: Any
+) -> T: ...
 @overload
-async def run(
-    function: Callable[..., _T], /, *arguments: Any, timeout: float | None = None, **keywords: Any
-) -> _T: ...
+async def run[T](
+    function: Callable[..., T], /, *arguments: Any, timeout: float | None = None, **keywords: Any
+) -> T: ...
 async def run(
     function: Callable[..., Any], /, *arguments: Any, timeout: float | None = None, **keywords: Any
 ) -> Any:
@@ -47,7 +46,7 @@ async def run(
         return await running
 
 
-async def partition(items: Iterable[_T], budget: float = 0.002) -> AsyncIterator[_T]:
+async def partition[T](items: Iterable[T], budget: float = 0.002) -> AsyncIterator[T]:
     """Yield the items, and give the event loop a turn whenever `budget` seconds have gone into them."""
     due = monotonic() + budget
     for item in items:

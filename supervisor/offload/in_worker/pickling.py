@@ -86,7 +86,7 @@ class Raised(NamedTuple):
     traceback: str
 
     @classmethod
-    def of(cls, error: BaseException) -> "Raised":
+    def of(cls, error: BaseException) -> Raised:
         text = "".join(traceback.format_exception(error))
         try:
             # SystemExit and its kind are not for the caller's process.

@@ -143,7 +143,7 @@ def _is_whole_block(block: bytes) -> bool:
     """jh2 panics, with a report on standard error, at a block that ends inside a field."""
     try:
         return bool(_is_all_indexed(block)) or _end_of_fields(block) == len(block)
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         return False
 
 

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from http import HTTPStatus
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from urllib.parse import unquote_to_bytes
 
 from a2wsgi import WSGIMiddleware
@@ -18,7 +18,6 @@ from supervisor.protocols.running import request_name
 from supervisor.settings import Settings
 from supervisor.worker.app.wsgi_threads import Threads
 
-T = TypeVar("T")
 Environ = dict[str, Any]
 Write = Callable[[bytes], object]
 StartResponse = Callable[..., Write]
@@ -58,7 +57,7 @@ def from_wsgi(wsgi_app: WsgiApp, settings: Settings) -> App:
     return app
 
 
-def _complete(environ: Environ, bridge: "_Bridge") -> None:
+def _complete(environ: Environ, bridge: _Bridge) -> None:
     scope = environ["asgi.scope"]
     target = scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]
     # From the bytes, since the decoded path has lost those that are not UTF-8.
@@ -77,7 +76,7 @@ def _complete(environ: Environ, bridge: "_Bridge") -> None:
 class _Input(io.RawIOBase):
     """Makes a whole file object of a2wsgi's body, which has only some of the methods."""
 
-    def __init__(self, body: Any, bridge: "_Bridge") -> None:
+    def __init__(self, body: Any, bridge: _Bridge) -> None:
         self._body = body
         self._bridge = bridge
 
@@ -123,7 +122,7 @@ class _Bridge:
             except Exception as error:
                 self.failure = error
 
-    async def _wait_for_client(self, transfer: Awaitable[T]) -> T:
+    async def _wait_for_client[T](self, transfer: Awaitable[T]) -> T:
         self.silent_since = math.inf
         try:
             return await transfer

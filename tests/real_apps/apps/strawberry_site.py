@@ -16,7 +16,7 @@ class Query:
 @strawberry.type
 class Subscription:
     @strawberry.subscription
-    async def pid(self) -> AsyncGenerator[int, None]:
+    async def pid(self) -> AsyncGenerator[int]:
         try:
             while True:
                 yield os.getpid()

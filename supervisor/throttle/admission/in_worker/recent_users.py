@@ -18,7 +18,7 @@ _REFRESH_INTERVAL = 30.0
 _REFRESHES_PER_TURN = 50
 
 
-def recent_users() -> "RecentUsers":
+def recent_users() -> RecentUsers:
     users: RecentUsers = current_link().companions[RecentUsers]
     return users
 
