@@ -91,8 +91,9 @@ def test_p9_clients_cannot_take_the_last_descriptors_of_the_app_or_the_master(pr
 @pytest.mark.skipif(os.geteuid() != 0, reason="it needs a user of its own")
 def test_p9_a_reload_waits_out_another_program_that_holds_all_descriptors_in_flight(serve_as_user):
     server = serve_as_user()
+    # send_fds imports array on first use, which the other user may be unable to read.
     hoard = (
-        "import os, socket; a, b = socket.socketpair(); "
+        "import array, os, socket; a, b = socket.socketpair(); "
         f"os.setuid({USER + os.getpid()}); "
         "[socket.send_fds(a, [b'.'], [0] * 250) for _ in range(5)]; print(flush=True); input()"
     )

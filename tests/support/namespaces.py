@@ -11,7 +11,9 @@ import pytest
 from tests.cluster.backends import require
 from tests.support.server import ROOT
 
-PYTHON_FOLDERS = sorted({Path(each).resolve() for each in (sys.base_prefix, sys.prefix, ROOT)})
+_NAMED = [Path(each) for each in (sys.base_prefix, sys.prefix, ROOT)]
+# Python goes on using the path by which it was found, which may be a symlink inside a private home.
+PYTHON_FOLDERS = sorted({*_NAMED, *(each.resolve() for each in _NAMED)})
 
 
 def need_programs(*names):

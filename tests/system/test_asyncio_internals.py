@@ -14,15 +14,18 @@ def run(request):
 
 
 def test_code_that_is_shown_no_loop_can_run_its_own(run):
-    async def main():
-        loop, task = running_loop(), asyncio.current_task()
+    def job(loop, done):
         set_running_loop(None)
         try:
-            assert running_loop() is None
-            assert asyncio.run(asyncio.sleep(0, "inner")) == "inner"
+            done.set_result((running_loop(), asyncio.run(asyncio.sleep(0, "inner"))))
         finally:
             set_running_loop(loop)
-        await asyncio.sleep(0)
+
+    async def main():
+        loop, task = running_loop(), asyncio.current_task()
+        # The offload pool too calls its jobs from a callback, since a thread can be in only one task.
+        loop.call_soon(job, loop, done := loop.create_future())
+        assert await asyncio.wait_for(done, 20) == (None, "inner")
         assert (asyncio.get_running_loop(), asyncio.current_task()) == (loop, task)
 
     run(main())
