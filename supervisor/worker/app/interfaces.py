@@ -1,6 +1,7 @@
 """Tells ASGI 3, ASGI 2 and WSGI apps apart, and makes an ASGI 3 app of each."""
 
 import inspect
+from annotationlib import Format
 from inspect import Parameter
 from typing import Any, cast
 
@@ -78,7 +79,10 @@ def _called(target: Any) -> Any:
 
 def _signature(target: Any, follow_wrapped: bool = False) -> inspect.Signature:
     try:
-        return inspect.signature(_called(target), follow_wrapped=follow_wrapped)
+        # Annotations stay text, since they may name what is imported only for type checkers.
+        return inspect.signature(
+            _called(target), follow_wrapped=follow_wrapped, annotation_format=Format.STRING
+        )
     except ValueError:  # Compiled code may have no signature.
         return _ANYTHING
 

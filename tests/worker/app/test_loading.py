@@ -94,3 +94,20 @@ def test_the_app_is_made(shop, arguments, expected):
 
 def test_the_app_is_imported_from_the_app_dir(folder, shop, serve):
     assert serve("shop:app", "--app-dir", folder, cwd="/").request()[0] == 200
+
+
+@pytest.mark.parametrize("name", ["app", "wrapped", "make()"])
+def test_annotations_may_name_what_only_a_type_checker_imports(serve, folder, name):
+    (folder / "typed.py").write_text(
+        "async def app(scope: Scope, receive: Receive, send: Send) -> None:\n"
+        "    if scope['type'] == 'http':\n"
+        "        await send({'type': 'http.response.start', 'status': 204})\n"
+        "        await send({'type': 'http.response.body'})\n"
+        "class Middleware:\n"
+        "    def __init__(self, app: App): self.app = app\n"
+        "    async def __call__(self, scope: Scope, receive: Receive, send: Send):\n"
+        "        await self.app(scope, receive, send)\n"
+        "def make() -> App: return app\n"
+        "wrapped = Middleware(app)\n"
+    )
+    assert serve(f"typed:{name}", cwd=folder, workers=1).request()[0] == 204
